@@ -1,0 +1,45 @@
+//! Where Tidings keeps cells: one trait, an embedded backend and a CQL one.
+
+mod slice;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use tidings_proto::link::{Lease, Post, Query, Slice, Topology};
+
+#[async_trait]
+pub trait Store: Send + Sync + 'static {
+    /// Merges the post in, whole, and returns once it is durable. Repeating a write is harmless.
+    async fn write(&self, post: Arc<Post>) -> Result<(), StoreError>;
+
+    /// Sees every write that succeeded before the call, and none that is not yet durable.
+    async fn read(&self, query: &Query) -> Result<Slice, StoreError>;
+
+    /// How long after its process dies a write can still land.
+    fn settle_time(&self) -> Duration;
+}
+
+/// The router list and leases of a cluster. Only a shared store has one.
+#[async_trait]
+pub trait Registry: Send + Sync + 'static {
+    /// The list of a new cluster is empty, at version zero. Versions never go back between reads.
+    async fn topology(&self) -> Result<Topology, StoreError>;
+
+    /// Stores `next` if the stored version is one less than its own, and says whether it did.
+    async fn swap_topology(&self, next: &Topology) -> Result<bool, StoreError>;
+
+    async fn renew_lease(&self, router: &str, lease: &Lease) -> Result<(), StoreError>;
+
+    /// Each router's latest lease. One that has not been renewed for an hour may be missing.
+    async fn leases(&self) -> Result<Vec<(String, Lease)>, StoreError>;
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum StoreError {
+    /// The call had no effect and never will.
+    #[error("{0}")]
+    Failed(String),
+    /// A write may have landed, or may yet. Only repeating it until it succeeds settles that.
+    #[error("{0}")]
+    Unknown(String),
+}
