@@ -1,0 +1,74 @@
+//! The one error that callers see, and its forms in gRPC.
+
+use std::fmt;
+
+use crate::{Code, Error};
+
+impl Error {
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
+        Self { code: code.into(), message: message.into() }
+    }
+
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(Code::InvalidArgument, message)
+    }
+
+    pub fn limit(message: impl Into<String>) -> Self {
+        Self::new(Code::LimitExceeded, message)
+    }
+
+    pub fn unavailable(message: impl Into<String>) -> Self {
+        Self::new(Code::Unavailable, message)
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.code(), Code::Unavailable | Code::Internal)
+    }
+
+    /// Puts the place of the fault, such as `events[3].`, before the message.
+    pub fn at(mut self, place: impl fmt::Display) -> Self {
+        self.message = format!("{place}{}", self.message);
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.message, self.code().as_str_name())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<Error> for tonic::Status {
+    fn from(error: Error) -> Self {
+        let code = match error.code() {
+            Code::Internal => tonic::Code::Internal,
+            Code::InvalidArgument => tonic::Code::InvalidArgument,
+            Code::Unauthenticated | Code::TokenExpired => tonic::Code::Unauthenticated,
+            Code::PermissionDenied => tonic::Code::PermissionDenied,
+            Code::NotFound => tonic::Code::NotFound,
+            // What tonic itself answers to an oversized message.
+            Code::LimitExceeded => tonic::Code::OutOfRange,
+            Code::Unavailable => tonic::Code::Unavailable,
+        };
+        Self::new(code, error.message)
+    }
+}
+
+impl From<tonic::Status> for Error {
+    fn from(status: tonic::Status) -> Self {
+        let code = match status.code() {
+            tonic::Code::Internal => Code::Internal,
+            tonic::Code::InvalidArgument => Code::InvalidArgument,
+            tonic::Code::Unauthenticated => Code::Unauthenticated,
+            tonic::Code::PermissionDenied => Code::PermissionDenied,
+            tonic::Code::NotFound | tonic::Code::Unimplemented => Code::NotFound,
+            tonic::Code::OutOfRange => Code::LimitExceeded,
+            // Broken connections surface under several codes.
+            _ => Code::Unavailable,
+        };
+        Self::new(code, status.message())
+    }
+}

@@ -1,0 +1,16 @@
+//! The Tidings protocol: generated messages, limits, the merge rule and the replica. No I/O.
+
+mod cell;
+mod clock;
+mod error;
+mod event;
+mod generated;
+pub mod json;
+pub mod limits;
+pub mod replica;
+
+pub use clock::{Clock, ManualClock, Micros, Stamper, SystemClock, micros};
+pub use event::{check_name, group_by_topic, namespace};
+pub use generated::tidings::{link::v1 as link, v1::*};
+pub use limits::Limits;
+pub use pbjson_types::Duration as Ttl;

@@ -1,0 +1,263 @@
+//! A proxy's copy of one topic, and the differences that it owes its subscribers.
+//!
+//! Drive it with four inputs, each of which may return a [`Diff`] to send on:
+//!
+//! - [`Replica::apply`] for each stored post;
+//! - [`Replica::expire`] once [`Replica::next_expiry`] has come;
+//! - [`Replica::begin_read`] just before asking the store, and [`Replica::finish_read`] with the
+//!   answer. Do this to load it, after any loss, and whenever [`Replica::needs_read`].
+//!
+//! A replica holds only some of the store's markers and, with a window, only some of its keys.
+//! Where that leaves it unable to tell whether a post wins, it holds the post back and asks for a
+//! read instead of guessing.
+
+mod state;
+mod version;
+
+use std::mem;
+
+use self::state::{Before, State, Verdict};
+pub use self::version::Version;
+use crate::{
+    Cell, Micros, Scope,
+    link::{Query, Slice},
+};
+
+/// Keys held below a window, so that most deletions are refilled without a read.
+const SPARE_KEYS: usize = 8;
+
+pub struct Replica {
+    window: Option<usize>,
+    max_bytes: u32,
+    state: State,
+    /// `None` until the first read has finished.
+    shown: Option<Shown>,
+    /// Posts since the read under way began. Its answer may or may not include them.
+    reading: Option<Backlog>,
+    /// Deletions below the window from posts that were held back, and their weight.
+    held_deletions: (Vec<Cell>, usize),
+    in_doubt: bool,
+    /// The latest time seen, so that a clock stepping back revives nothing.
+    now: Micros,
+}
+
+/// What subscribers must apply to keep up. Keys before the new window start leave silently.
+#[derive(Debug, Default)]
+pub struct Diff {
+    pub cells: Vec<Cell>,
+}
+
+/// The topic's live cells, or its window's, weigh more than a replica may.
+#[derive(Debug, PartialEq)]
+pub struct TooLarge;
+
+struct Shown {
+    version: Version,
+    window_start: Option<String>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    /// Each with whether subscribers were given it.
+    posts: Vec<(Vec<Cell>, bool)>,
+    bytes: usize,
+}
+
+impl Replica {
+    pub fn new(window: Option<usize>, max_bytes: u32) -> Self {
+        Self {
+            window,
+            max_bytes,
+            state: State::default(),
+            shown: None,
+            reading: None,
+            held_deletions: Default::default(),
+            in_doubt: false,
+            now: 0,
+        }
+    }
+
+    pub fn apply(&mut self, post: Vec<Cell>, now: Micros) -> Result<Option<Diff>, TooLarge> {
+        self.now = self.now.max(now);
+        let sure = self.shown.is_some() && self.state.is_sure_of(&post, self.now);
+        self.remember(&post, sure);
+        let below = post.iter().filter(|cell| self.is_deletion_below_window(cell)).cloned().collect();
+        if !sure {
+            self.in_doubt |= self.reading.is_none();
+            self.hold_deletions(below);
+            return Ok(None);
+        }
+        let mut before = Before::new();
+        for cell in post {
+            match self.state.judge(&cell, self.now) {
+                Verdict::Wins => self.state.merge(cell, self.now, &mut before),
+                Verdict::Loses | Verdict::Outside => {}
+                // A tie with an earlier cell of the same post.
+                Verdict::Unsure => self.in_doubt = true,
+            }
+        }
+        self.publish(before, below)
+    }
+
+    pub fn expire(&mut self, now: Micros) -> Result<Option<Diff>, TooLarge> {
+        self.now = self.now.max(now);
+        if self.shown.is_none() {
+            return Ok(None);
+        }
+        self.publish(Before::new(), Vec::new())
+    }
+
+    pub fn begin_read(&mut self, topic: &str) -> Query {
+        self.reading = Some(Backlog::default());
+        self.in_doubt = false;
+        Query {
+            topic: topic.to_owned(),
+            descending: self.window.is_some(),
+            after: None,
+            max_keys: self.kept_keys().map_or(0, |keys| keys.try_into().unwrap_or(u32::MAX)),
+            // One more, so that a topic of exactly the limit is read to its end.
+            max_bytes: self.max_bytes.saturating_add(1),
+            markers: true,
+        }
+    }
+
+    /// The read failed. Another is needed.
+    pub fn abandon_read(&mut self) {
+        self.reading = None;
+        self.in_doubt = true;
+    }
+
+    /// Takes the store's word for everything before the read began. The first read gives no diff.
+    /// Nothing changes if the read was abandoned, which [`Replica::is_reading`] tells beforehand.
+    pub fn finish_read(&mut self, slice: Slice, now: Micros) -> Result<Option<Diff>, TooLarge> {
+        self.now = self.now.max(now);
+        let Some(backlog) = self.reading.take() else { return Ok(None) };
+        if slice.next.as_ref().is_some_and(|next| next.field.is_some()) {
+            return Err(TooLarge);
+        }
+        let old = mem::replace(&mut self.state, State::from_slice(slice, self.now));
+        for (post, was_given) in backlog.posts {
+            self.replay(post, was_given, &old);
+        }
+        if self.shown.is_none() {
+            let window_start = self.window_start_now();
+            self.shown = Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
+            return self.publish(Before::new(), Vec::new()).map(|_| None);
+        }
+        let before = self.state.before_from(old);
+        let (below, _) = mem::take(&mut self.held_deletions);
+        self.publish(before, below)
+    }
+
+    pub fn is_reading(&self) -> bool {
+        self.reading.is_some()
+    }
+
+    pub fn needs_read(&self) -> bool {
+        let short = |window| self.state.edge().is_some() && self.state.live_keys() <= window;
+        self.shown.is_none() || self.in_doubt || self.window.is_some_and(short)
+    }
+
+    pub fn next_expiry(&self) -> Option<Micros> {
+        self.state.next_expiry()
+    }
+
+    /// `None` until the first read has finished.
+    pub fn version(&self) -> Option<Version> {
+        self.shown.as_ref().map(|shown| shown.version)
+    }
+
+    /// What a subscriber holds, in (key, field) order.
+    pub fn cells(&self) -> impl Iterator<Item = Cell> {
+        self.state.cells(self.window_start().unwrap_or_default(), None)
+    }
+
+    /// Whether there are keys below the window. `None` without a window.
+    pub fn more(&self) -> Option<bool> {
+        self.window.map(|_| self.window_start().is_some())
+    }
+
+    /// Set when there are keys below the window: those that sort before this.
+    pub fn window_start(&self) -> Option<&str> {
+        self.shown.as_ref()?.window_start.as_deref()
+    }
+
+    /// The weight of its cells and markers.
+    pub fn bytes(&self) -> usize {
+        self.state.live_bytes() + self.state.marker_bytes()
+    }
+
+    fn remember(&mut self, post: &[Cell], was_given: bool) {
+        let Some(backlog) = &mut self.reading else { return };
+        backlog.bytes += post.iter().map(Cell::weight).sum::<usize>();
+        backlog.posts.push((post.to_vec(), was_given));
+        if backlog.bytes > self.max_bytes as usize {
+            self.abandon_read();
+        }
+    }
+
+    fn is_deletion_below_window(&self, cell: &Cell) -> bool {
+        cell.delete
+            && self.state.edge().is_some()
+            && match self.state.judge(cell, self.now) {
+                Verdict::Outside => true,
+                Verdict::Wins => cell.scope() == Scope::Topic,
+                Verdict::Loses | Verdict::Unsure => false,
+            }
+    }
+
+    fn hold_deletions(&mut self, deletions: Vec<Cell>) {
+        let (held, bytes) = &mut self.held_deletions;
+        // They concern only pages that a client has kept, so past the limit they are let go.
+        if *bytes <= self.max_bytes as usize {
+            *bytes += deletions.iter().map(Cell::weight).sum::<usize>();
+            held.extend(deletions);
+        }
+    }
+
+    fn replay(&mut self, post: Vec<Cell>, was_given: bool, old: &State) {
+        if !was_given && !self.state.is_sure_of(&post, self.now) {
+            self.in_doubt = true;
+            return;
+        }
+        for cell in post {
+            let verdict = self.state.judge(&cell, self.now);
+            self.in_doubt |= verdict == Verdict::Unsure;
+            // What subscribers already hold stays until the next read settles it.
+            if verdict == Verdict::Wins || (verdict == Verdict::Unsure && old.holds(&cell)) {
+                self.state.merge(cell, self.now, &mut Before::new());
+            }
+        }
+    }
+
+    /// Works out what subscribers are owed, given how the changed cells stood before.
+    fn publish(&mut self, mut before: Before, mut cells: Vec<Cell>) -> Result<Option<Diff>, TooLarge> {
+        self.state.expire(self.now, &mut before);
+        let window_start = self.window_start_now();
+        let moved = window_start.as_deref() != self.window_start();
+        let (new, old) = (window_start.as_deref().unwrap_or_default(), self.window_start().unwrap_or_default());
+
+        cells.extend(self.state.changes(before, new.max(old)));
+        if new < old {
+            cells.extend(self.state.cells(new, Some(old)));
+        }
+        self.state.trim(self.kept_keys());
+        if self.state.live_bytes() > self.max_bytes as usize {
+            return Err(TooLarge);
+        }
+        if cells.is_empty() && !moved {
+            return Ok(None);
+        }
+        self.shown = Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
+        Ok(Some(Diff { cells }))
+    }
+
+    fn window_start_now(&self) -> Option<String> {
+        self.state.window_start(self.window?).map(str::to_owned)
+    }
+
+    /// One key past the window tells whether there are more.
+    fn kept_keys(&self) -> Option<usize> {
+        self.window.map(|window| window.saturating_add(1 + SPARE_KEYS))
+    }
+}
