@@ -1,0 +1,17 @@
+//! The Rust SDK for Tidings. Everything here runs on a Tokio runtime.
+//!
+//! - A game uses [`Client`], which keeps local copies of topics in step with the server.
+//! - A backend writes with [`Publisher`], and reads and administers with [`Backend`].
+
+mod backend;
+mod backoff;
+mod game;
+
+pub use backend::{Backend, Publisher, PublisherOptions, Receipt};
+pub use game::{
+    Changes, Client, ClientEvent, ClientOptions, Events, Hole, PostError, Tokens, TopicCopy,
+};
+pub use tidings_proto::{
+    Cell, ClusterStatus, Code, Error, Event, Limits, Page, ReadRequest, RouterReport, RouterState,
+    RouterStatus, Scope,
+};

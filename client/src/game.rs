@@ -1,0 +1,157 @@
+//! The game's side: a handle, its events, and the task behind them.
+
+mod copy;
+mod driver;
+mod event;
+mod options;
+mod session;
+mod socket;
+mod tokens;
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tidings_proto::{Error, Event, Page, ReadRequest};
+use tokio::{sync::oneshot, time::Instant};
+use tokio_util::task::TaskTracker;
+
+pub use self::{
+    copy::TopicCopy,
+    event::{Changes, ClientEvent, Hole, PostError},
+    options::ClientOptions,
+    tokens::Tokens,
+};
+use self::{
+    driver::{Driver, Shared},
+    session::{Session, closed},
+    socket::Address,
+};
+
+/// One player's connection. Clones share it.
+///
+/// It reconnects, resubscribes and renews its token by itself, until [`Client::close`], a
+/// [`ClientEvent::Failed`], or the drop of every clone and of its [`Events`].
+#[derive(Clone)]
+pub struct Client(Arc<Owner>);
+
+/// What happens to a [`Client`], in order. Drop it if the local copies are all that you need.
+pub struct Events(Arc<Owner>);
+
+struct Owner {
+    shared: Arc<Shared>,
+    driver: TaskTracker,
+}
+
+impl Client {
+    /// Starts connecting to a URL such as `ws://127.0.0.1:7700`, and returns at once. Only a bad
+    /// URL fails here; each failed attempt is a [`ClientEvent::Disconnected`].
+    pub fn connect(url: &str, tokens: impl Into<Tokens>) -> Result<(Self, Events), Error> {
+        Self::connect_with(url, tokens, ClientOptions::default())
+    }
+
+    pub fn connect_with(
+        url: &str,
+        tokens: impl Into<Tokens>,
+        options: ClientOptions,
+    ) -> Result<(Self, Events), Error> {
+        let (address, tokens) = (Address::parse(url)?, tokens.into());
+        let session =
+            Session::new(&options, tokens.is_renewable(), fastrand::u64(..), Instant::now());
+        let shared = Arc::new(Shared {
+            session: Mutex::new(session),
+            work: Default::default(),
+            news: Default::default(),
+        });
+        let driver = TaskTracker::new();
+        driver.spawn(Driver::new(shared.clone(), address, tokens, options).run());
+        driver.close();
+        let owner = Arc::new(Owner { shared, driver });
+        Ok((Self(owner.clone()), Events(owner)))
+    }
+
+    /// Follows a topic, and resolves when its copy is loaded or the server refuses it.
+    ///
+    /// It waits out any outage. Dropping the future does not unsubscribe.
+    pub async fn subscribe(&self, topic: &str) -> Result<TopicCopy, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.0.command(|session| session.subscribe(topic, reply));
+        answer.await.map_err(|_| closed())?
+    }
+
+    /// Stops following a topic and lets go of its copy. Events already queued still arrive.
+    pub fn unsubscribe(&self, topic: &str) {
+        self.0.command(|session| session.unsubscribe(topic));
+    }
+
+    /// The local copy as of now, which may be ahead of the events read so far. `None` unless the
+    /// topic is followed and loaded.
+    pub fn topic(&self, topic: &str) -> Option<TopicCopy> {
+        self.0.shared.session.lock().copy(topic)
+    }
+
+    /// Whether the topic's copy is loaded and no change is known to be missing from it.
+    pub fn is_fresh(&self, topic: &str) -> bool {
+        self.0.shared.session.lock().is_fresh(topic)
+    }
+
+    /// Reads one page from the server. If the connection is lost, the next one asks again.
+    pub async fn read(&self, request: ReadRequest) -> Result<Page, Error> {
+        let (reply, answer) = oneshot::channel();
+        self.0.command(|session| session.read(request, reply, Instant::now()));
+        answer.await.map_err(|_| closed())?
+    }
+
+    /// Posts under the token's `write` grant. It waits for a connection, and is sent at most once.
+    pub async fn post(&self, events: Vec<Event>) -> Result<(), PostError> {
+        let (reply, answer) = oneshot::channel();
+        self.0.command(|session| session.post(events, reply, Instant::now()));
+        answer.await.map_err(|_| PostError::MaybeStored(closed()))?
+    }
+
+    /// Fails the calls under way, closes the connection and ends the events.
+    pub async fn close(&self) {
+        self.0.command(Session::close);
+        self.0.driver.wait().await;
+    }
+}
+
+impl Events {
+    /// `None` once the client has stopped. It loses nothing when cancelled.
+    pub async fn next(&mut self) -> Option<ClientEvent> {
+        let shared = &self.0.shared;
+        loop {
+            {
+                let mut session = shared.session.lock();
+                let event = session.poll_event();
+                if event.is_some() || session.is_over() {
+                    return event;
+                }
+            }
+            shared.news.notified().await;
+        }
+    }
+
+    /// For a game loop: the next event, if one is waiting. It needs no runtime.
+    pub fn try_next(&mut self) -> Option<ClientEvent> {
+        self.0.shared.session.lock().poll_event()
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.0.shared.session.lock().discard_events();
+    }
+}
+
+impl Owner {
+    fn command(&self, command: impl FnOnce(&mut Session)) {
+        command(&mut self.shared.session.lock());
+        self.shared.work.notify_one();
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.command(Session::close);
+    }
+}
