@@ -1,0 +1,15 @@
+//! How the other roles reach routers: topology, persistent links and failover.
+
+mod link;
+pub mod pipe;
+mod ring;
+mod routers;
+mod settings;
+mod view;
+pub mod wire;
+
+pub use link::{Link, LinkId};
+pub use ring::Ring;
+pub use routers::{Connection, Dialer, Routers, Sink};
+pub use settings::Settings;
+pub use view::{Route, View};

@@ -1,0 +1,88 @@
+//! The router: it stores each post, numbers it and fans it out to the proxies that follow its topic.
+
+mod admin;
+mod followers;
+mod lease;
+mod membership;
+mod peer;
+mod reads;
+mod solo;
+mod standing;
+mod writes;
+
+use std::{sync::Arc, time::Duration};
+
+use tidings_link::Settings;
+use tidings_proto::link::Member;
+use tidings_store::{Registry, Store};
+use tokio::{sync::watch, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{followers::Followers, reads::Reads, standing::Standing, writes::Writes};
+pub use crate::{membership::Exit, solo::SoloRegistry};
+
+pub struct Router {
+    /// Its entry in the router list.
+    me: Member,
+    settings: Settings,
+    store: Arc<dyn Store>,
+    registry: Arc<dyn Registry>,
+    started: Instant,
+    /// Watchers are woken only when the list changes or the lease is gained or lost.
+    standing: watch::Sender<Standing>,
+    followers: Followers,
+    writes: Writes,
+    reads: Reads,
+    tasks: TaskTracker,
+    stopped: CancellationToken,
+}
+
+impl Router {
+    /// It serves no link until [`Router::run`] has joined the cluster.
+    pub fn new(
+        me: Member,
+        settings: Settings,
+        store: Arc<dyn Store>,
+        registry: Arc<dyn Registry>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            me,
+            writes: Writes::new(settings.write_bytes),
+            settings,
+            store,
+            registry,
+            started: Instant::now(),
+            standing: watch::Sender::default(),
+            followers: Followers::default(),
+            reads: Reads::default(),
+            tasks: TaskTracker::new(),
+            stopped: CancellationToken::new(),
+        })
+    }
+
+    /// Joins the cluster and holds the lease. On `leave` it hands its topics over, then returns.
+    pub async fn run(&self, leave: CancellationToken) -> Exit {
+        let exit = self.hold_lease(leave).await;
+        self.stopped.cancel();
+        self.tasks.close();
+        self.tasks.wait().await;
+        exit
+    }
+
+    pub fn is_ready(&self) -> bool {
+        let standing = self.standing.borrow();
+        standing.has_lease() && !standing.fenced
+    }
+
+    pub async fn ready(&self) {
+        let _ = self.standing.subscribe().wait_for(Standing::has_lease).await;
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopped.clone().run_until_cancelled_owned(task));
+    }
+}
+
+fn millis(duration: Duration) -> u32 {
+    duration.as_millis().try_into().unwrap_or(u32::MAX)
+}

@@ -1,0 +1,179 @@
+//! Keeps one link open to every listed router, and the view up to date.
+
+use std::{
+    collections::BTreeMap,
+    io,
+    sync::{Arc, Weak, atomic::Ordering},
+    time::Duration,
+};
+
+use futures_util::future::{join, join_all};
+use tidings_proto::link::{FromRouter, Hello, ToRouter, Topology, from_router::Body};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Connection, Routers};
+use crate::{Link, LinkId, Ring, View, pipe::Pipe, view::Contact};
+
+const REDIAL_INTERVAL: Duration = Duration::from_millis(200);
+
+impl Routers {
+    /// Runs until it is dropped, which closes the links.
+    pub async fn run(self: Arc<Self>) {
+        let seeds = join_all(self.seeds.iter().map(|seed| self.ask_seed(seed)));
+        join(seeds, self.follow_list()).await;
+    }
+
+    async fn ask_seed(&self, address: &str) {
+        let (mut views, mut complaint) = (self.watch(), String::new());
+        while views.wait_for(|view| view.links().next().is_none()).await.is_ok() {
+            let result = self.talk_to(address, None).await;
+            self.complain(address, result, &mut complaint);
+            sleep(REDIAL_INTERVAL).await;
+        }
+    }
+
+    async fn follow_list(self: &Arc<Self>) {
+        let (mut views, mut tasks) = (self.watch(), BTreeMap::new());
+        loop {
+            let ring = views.borrow_and_update().ring.clone();
+            let mut listed = BTreeMap::new();
+            for member in &ring.topology().members {
+                let seat = (member.name.clone(), member.address.clone());
+                let task = tasks.remove(&seat).unwrap_or_else(|| {
+                    AbortOnDropHandle::new(tokio::spawn(self.clone().keep_linked(seat.clone())))
+                });
+                listed.insert(seat, task);
+            }
+            tasks = listed;
+            if views.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn keep_linked(self: Arc<Self>, (name, address): (String, String)) {
+        let mut complaint = String::new();
+        loop {
+            let result = self.talk_to(&address, Some(&name)).await;
+            self.complain(&address, result, &mut complaint);
+            sleep(REDIAL_INTERVAL).await;
+        }
+    }
+
+    /// Without a `name`, only learns the router list.
+    async fn talk_to(&self, address: &str, name: Option<&str>) -> io::Result<()> {
+        let Connection { pipe, driver } = self.dialer.dial(address).await?;
+        let driver = AbortOnDropHandle::new(tokio::spawn(driver));
+        self.listen(pipe, name).await?;
+        driver.await?
+    }
+
+    async fn listen(
+        &self,
+        mut pipe: Pipe<ToRouter, FromRouter>,
+        name: Option<&str>,
+    ) -> io::Result<()> {
+        let (mut batch, mut linked) = (Vec::new(), None::<Linked>);
+        while pipe.receiver.receive(&mut batch).await {
+            let sink = self.sink.get().and_then(Weak::upgrade);
+            for FromRouter { id, body } in batch.drain(..) {
+                match (body, &linked) {
+                    (Some(Body::Hello(hello)), None) => {
+                        self.learn(hello.topology.clone().unwrap_or_default());
+                        if name != Some(&hello.name) {
+                            return Ok(());
+                        }
+                        linked = Some(Linked::new(self, hello, &pipe));
+                    }
+                    (Some(Body::Refused(refused)), None) => {
+                        return Err(io::Error::other(format!("it {}", refused.reason)));
+                    }
+                    (Some(Body::Topology(topology)), _) => self.learn(topology),
+                    (Some(Body::Delivery(delivery)), Some(linked)) => {
+                        if let Some(sink) = &sink {
+                            sink.deliver(linked.link.id(), delivery);
+                        }
+                        // A long batch must not keep the connections that it fills from writing.
+                        tokio::task::coop::consume_budget().await;
+                    }
+                    (Some(body), Some(linked)) => linked.link.answer(id, body),
+                    _ => return Err(io::Error::other("it broke the link protocol")),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn learn(&self, topology: Topology) {
+        self.view.send_if_modified(|view| {
+            // With no link left, an older list may be that of a cluster started afresh.
+            let afresh = view.links().next().is_none() && topology != *view.ring.topology();
+            let adopt = afresh || topology.version > view.version();
+            if adopt {
+                let view = Arc::make_mut(view);
+                view.contacts
+                    .retain(|name, _| topology.members.iter().any(|member| member.name == *name));
+                view.ring = Arc::new(Ring::new(topology));
+            }
+            adopt
+        });
+    }
+
+    fn complain(&self, address: &str, result: io::Result<()>, last: &mut String) {
+        let complaint = result.err().map(|error| format!("{address}: {error}")).unwrap_or_default();
+        if !complaint.is_empty() && complaint != *last {
+            tracing::warn!("no link to the router at {complaint}");
+            // Nothing that watchers act on has changed.
+            self.view.send_if_modified(|view| {
+                Arc::make_mut(view).trouble.clone_from(&complaint);
+                false
+            });
+        }
+        *last = complaint;
+    }
+}
+
+/// A link's place in the view, which it gives up when dropped.
+struct Linked<'a> {
+    routers: &'a Routers,
+    name: String,
+    link: Arc<Link>,
+    settle: Duration,
+}
+
+impl<'a> Linked<'a> {
+    fn new(routers: &'a Routers, hello: Hello, pipe: &Pipe<ToRouter, FromRouter>) -> Self {
+        tracing::debug!(router = hello.name, epoch = hello.epoch, "linked");
+        let id = LinkId(routers.last_link.fetch_add(1, Ordering::Relaxed));
+        let link = Link::new(id, hello.name.clone(), pipe.sender.clone());
+        // If it has only just started, the process that it replaces may have writes under way.
+        let unsettled =
+            Duration::from_millis(hello.settle_ms.saturating_sub(hello.uptime_ms).into());
+        let contact = Contact { link: Some(link.clone()), settles_at: Instant::now() + unsettled };
+        routers.view.send_modify(|view| {
+            Arc::make_mut(view).contacts.insert(hello.name.clone(), contact);
+        });
+        Self {
+            routers,
+            name: hello.name,
+            link,
+            settle: Duration::from_millis(hello.settle_ms.into()),
+        }
+    }
+}
+
+impl Drop for Linked<'_> {
+    fn drop(&mut self) {
+        self.link.close();
+        self.routers.view.send_modify(|view| {
+            let View { contacts, .. } = Arc::make_mut(view);
+            let ours = |contact: &&mut Contact| {
+                contact.link.as_ref().is_some_and(|link| link.id() == self.link.id())
+            };
+            if let Some(contact) = contacts.get_mut(&self.name).filter(ours) {
+                *contact = Contact { link: None, settles_at: Instant::now() + self.settle };
+            }
+        });
+    }
+}

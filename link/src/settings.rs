@@ -1,0 +1,32 @@
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// The timing and limits of links and leases. Every process of a cluster must have the same.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// A link that is silent for this long is reset. Each end speaks four times as often.
+    #[serde(with = "humantime_serde")]
+    pub link_timeout: Duration,
+    /// What may wait to be sent on a link. Past half of it posts are refused; past all of it the
+    /// link is reset, and the proxy reads its topics again.
+    pub link_queue_bytes: usize,
+    /// How long a router serves without reaching the store. It renews twenty times as often, and
+    /// leaves the list after three times as long.
+    #[serde(with = "humantime_serde")]
+    pub lease: Duration,
+    /// The posts that a router may be storing at once. Past it, posts are refused.
+    pub write_bytes: u32,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            link_timeout: Duration::from_secs(2),
+            link_queue_bytes: 128 << 20,
+            lease: Duration::from_secs(10),
+            write_bytes: 128 << 20,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! An operator's orders. Each only marks a router in the list; the router does the rest.
+
+use std::sync::Arc;
+
+use tidings_proto::{
+    ClusterStatus, Code, Error, RouterState,
+    link::{Topology, from_router::Body},
+};
+use tidings_store::StoreError;
+
+use crate::{Router, peer::Peer};
+
+/// Lost races for the list before an order fails.
+const ATTEMPTS: usize = 5;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Order {
+    Drain,
+    Remove,
+}
+
+impl Router {
+    pub(crate) fn order(self: &Arc<Self>, peer: &Peer, id: u64, order: Order, name: String) {
+        let (router, peer) = (self.clone(), peer.clone());
+        self.spawn(async move {
+            peer.reply(
+                id,
+                router.carry_out(order, &name).await.map_or_else(Body::Error, Body::Status),
+            );
+        });
+    }
+
+    async fn carry_out(&self, order: Order, name: &str) -> Result<ClusterStatus, Error> {
+        let failed = |error: StoreError| Error::unavailable(format!("the store failed: {error}"));
+        for _ in 0..ATTEMPTS {
+            let mut topology = self.registry.topology().await.map_err(failed)?;
+            if !mark(&mut topology, order, name)?
+                || self.registry.swap_topology(&topology).await.map_err(failed)?
+            {
+                let mut status = self.standing.borrow().status.clone();
+                status.version = topology.version;
+                for router in &mut status.routers {
+                    let member = topology.members.iter().find(|member| member.name == router.name);
+                    router.state =
+                        member.map_or(RouterState::Removed.into(), |member| member.state);
+                }
+                return Ok(status);
+            }
+        }
+        Err(Error::unavailable("the router list keeps changing"))
+    }
+}
+
+/// Says whether the list changed.
+fn mark(topology: &mut Topology, order: Order, name: &str) -> Result<bool, Error> {
+    use RouterState::*;
+    let serves = |state| matches!(state, Active | Joining);
+    let has_heir =
+        topology.members.iter().any(|member| member.name != name && serves(member.state()));
+    let Some(member) = topology.members.iter_mut().find(|member| member.name == name) else {
+        return Err(Error::new(Code::NotFound, format!("no router is named {name:?}")));
+    };
+    let state = match (order, member.state()) {
+        (_, state) if serves(state) && !has_heir => {
+            return Err(Error::invalid(format!(
+                "{name} is the only router that serves; start another first"
+            )));
+        }
+        (Order::Drain, Active | Joining) => Draining,
+        (Order::Remove, Active | Joining | Draining | Lapsed) => Removing,
+        (Order::Remove, Drained) => Removed,
+        _ => return Ok(false),
+    };
+    member.set_state(state);
+    topology.version += 1;
+    Ok(true)
+}

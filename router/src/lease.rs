@@ -1,0 +1,161 @@
+//! Drives [`Membership`] against the registry, and keeps the router's standing in step.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::try_join;
+use tidings_link::Ring;
+use tidings_proto::{
+    RouterReport,
+    link::{Lease, Topology},
+};
+use tidings_store::StoreError;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Exit, Router,
+    membership::{Membership, Step},
+};
+
+const RENEWALS_PER_LEASE: u32 = 20;
+
+/// How often a router that is leaving looks whether its writes have finished.
+const HANDOVER_INTERVAL: Duration = Duration::from_millis(20);
+
+impl Router {
+    pub(crate) async fn hold_lease(&self, leave: CancellationToken) -> Exit {
+        let give_up = async {
+            leave.cancelled().await;
+            sleep(self.settings.lease / 2).await;
+            tracing::warn!(
+                "stopping with the handover unfinished; the others will time this router out"
+            );
+            Exit::Left
+        };
+        tokio::select! {
+            biased;
+            exit = self.renew(&leave) => exit,
+            exit = give_up => exit,
+            never = self.announce_lapses() => never,
+        }
+    }
+
+    async fn renew(&self, leave: &CancellationToken) -> Exit {
+        let mut membership =
+            Membership::new(self.me.clone(), self.settings.lease, self.store.settle_time());
+        let mut meter = Meter { at: Instant::now(), stored: 0 };
+        let mut failing = false;
+        for renewals in 0.. {
+            if leave.is_cancelled() {
+                membership.leave();
+                self.standing.send_if_modified(|standing| {
+                    standing.fenced = true;
+                    false
+                });
+            }
+            let lease =
+                Lease { epoch: self.me.epoch, renewals, report: Some(self.report(&mut meter)) };
+            let result = self.round(&mut membership, &lease).await;
+            match &result {
+                Ok(Some(exit)) => return exit.clone(),
+                Ok(None) if failing => tracing::info!("the store answers again"),
+                Err(error) if !failing => tracing::warn!("cannot renew the lease: {error}"),
+                _ => {}
+            }
+            failing = result.is_err();
+            if leave.is_cancelled() {
+                sleep(HANDOVER_INTERVAL).await;
+            } else {
+                leave.run_until_cancelled(sleep(self.settings.lease / RENEWALS_PER_LEASE)).await;
+            }
+        }
+        unreachable!("the count of renewals outlasts the process")
+    }
+
+    async fn round(
+        &self,
+        membership: &mut Membership,
+        lease: &Lease,
+    ) -> Result<Option<Exit>, StoreError> {
+        // The lease counts from before the list is read, since it vouches for that list.
+        let started = Instant::now();
+        self.registry.renew_lease(&self.me.name, lease).await?;
+        let (mut topology, leases) =
+            try_join(self.registry.topology(), self.registry.leases()).await?;
+        loop {
+            membership.observe(&topology, &leases, Instant::now());
+            self.adopt(membership, &topology, started);
+            match membership.decide(&topology, self.writes.is_idle(), Instant::now()) {
+                Step::Stay => return Ok(None),
+                Step::Stop(exit) => return Ok(Some(exit)),
+                Step::Propose(next) if self.registry.swap_topology(&next).await? => topology = next,
+                // Another router changed the list first.
+                Step::Propose(_) => return Ok(None),
+            }
+        }
+    }
+
+    fn adopt(&self, membership: &Membership, topology: &Topology, started: Instant) {
+        self.standing.send_if_modified(|standing| {
+            let had_lease = standing.has_lease();
+            let is_new = topology != standing.ring.topology();
+            if is_new {
+                let routers = topology
+                    .members
+                    .iter()
+                    .map(|member| format!("{} {}", member.name, member.state().as_str_name()));
+                tracing::debug!(
+                    version = topology.version,
+                    "routers: {}",
+                    routers.collect::<Vec<_>>().join(", ")
+                );
+                standing.ring = Arc::new(Ring::new(topology.clone()));
+            }
+            standing.seat = membership.seat(topology);
+            standing.fenced = membership.is_fenced();
+            standing.lease_until =
+                membership.may_serve(topology).then(|| started + self.settings.lease);
+            standing.status = membership.status(topology, Instant::now());
+            is_new || had_lease != standing.has_lease()
+        });
+    }
+
+    /// A lease runs out by itself, perhaps while a round hangs. This wakes those who care.
+    async fn announce_lapses(&self) -> Exit {
+        let mut standing = self.standing.subscribe();
+        loop {
+            let lease_until = standing.borrow_and_update().lease_until;
+            match lease_until {
+                Some(until) if Instant::now() < until => sleep_until(until).await,
+                Some(_) => {
+                    tracing::warn!("the lease ran out; serving nothing until the store answers");
+                    self.standing.send_modify(|standing| standing.lease_until = None);
+                }
+                None => drop(standing.changed().await),
+            }
+        }
+    }
+
+    fn report(&self, meter: &mut Meter) -> RouterReport {
+        RouterReport {
+            version: self.standing.borrow().ring.topology().version,
+            release: env!("CARGO_PKG_VERSION").into(),
+            links: self.followers.peer_count() as u32,
+            topics: self.followers.topic_count() as u32,
+            write_rate: meter.rate(self.writes.stored()),
+        }
+    }
+}
+
+struct Meter {
+    at: Instant,
+    stored: u64,
+}
+
+impl Meter {
+    fn rate(&mut self, stored: u64) -> u32 {
+        let rate = (stored - self.stored) as f64 / self.at.elapsed().as_secs_f64();
+        *self = Self { at: Instant::now(), stored };
+        rate as u32
+    }
+}

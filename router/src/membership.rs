@@ -1,0 +1,235 @@
+//! The rules of the router list, without I/O.
+//!
+//! Each round, pass what the registry holds to [`Membership::observe`], act on
+//! [`Membership::is_fenced`], and then follow [`Membership::decide`]. No clocks are compared between
+//! machines: a router is judged by how long this one has seen its lease stand still.
+//!
+//! A silent router is first marked as lapsed, and removed a whole lease later. By then it has either
+//! read the mark or lost its lease, so no router outside the list ever acknowledges a post.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tidings_proto::{
+    ClusterStatus,
+    RouterState::{self, *},
+    RouterStatus,
+    link::{Lease, Member, Topology},
+};
+use tokio::time::Instant;
+
+use crate::millis;
+
+/// Why a router stopped.
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Exit {
+    #[error("the router left the cluster")]
+    Left,
+    #[error("an operator removed this router from the cluster")]
+    Removed,
+    #[error("another router started under this one's name; give each its own address to advertise")]
+    Replaced,
+    #[error(
+        "router {0} runs with a different link secret (by default, the API key); give all the same"
+    )]
+    OtherSecret(String),
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Step {
+    Stay,
+    Propose(Topology),
+    Stop(Exit),
+}
+
+pub(crate) struct Membership {
+    me: Member,
+    lease: Duration,
+    settle: Duration,
+    has_joined: bool,
+    drained: bool,
+    exit: Option<Exit>,
+    sightings: BTreeMap<String, Sighting>,
+    last_round: Option<Instant>,
+}
+
+struct Sighting {
+    epoch: u64,
+    state: RouterState,
+    state_since: Instant,
+    lease: Option<Lease>,
+    silent_since: Instant,
+    seen_renewing: bool,
+}
+
+impl Membership {
+    pub fn new(me: Member, lease: Duration, settle: Duration) -> Self {
+        Self {
+            me,
+            lease,
+            settle,
+            has_joined: false,
+            drained: false,
+            exit: None,
+            sightings: BTreeMap::new(),
+            last_round: None,
+        }
+    }
+
+    pub fn leave(&mut self) {
+        self.exit.get_or_insert(Exit::Left);
+    }
+
+    pub fn observe(&mut self, topology: &Topology, leases: &[(String, Lease)], now: Instant) {
+        // While this router could not reach the store, the others probably could not either.
+        let was_away = self.last_round.replace(now).is_some_and(|last| now - last > self.lease / 2);
+        let mut earlier = std::mem::take(&mut self.sightings);
+        for member in &topology.members {
+            let lease = leases
+                .iter()
+                .find(|(name, lease)| *name == member.name && lease.epoch == member.epoch);
+            let earlier =
+                earlier.remove(&member.name).filter(|seen| seen.epoch == member.epoch && !was_away);
+            let sighting =
+                Sighting::new(member, lease.map(|(_, lease)| lease.clone()), earlier, now);
+            self.sightings.insert(member.name.clone(), sighting);
+        }
+        if let Some(seat) = self.seat(topology) {
+            self.has_joined = true;
+            match topology.members[seat].state() {
+                Draining | Drained => self.drained = true,
+                Removing | Removed => drop(self.exit.get_or_insert(Exit::Removed)),
+                Active | Joining | Lapsed => {}
+            }
+        }
+    }
+
+    /// `idle` says that no write is under way, and must be taken after the fence is in place.
+    pub fn decide(&self, topology: &Topology, idle: bool, now: Instant) -> Step {
+        let own = match self.seat(topology) {
+            Some(seat) => self.tend_own_seat(topology, seat, idle, now),
+            None => self.seek_seat(topology),
+        };
+        if own != Step::Stay {
+            return own;
+        }
+        let mut others = topology.members.iter().filter(|member| member.epoch != self.me.epoch);
+        others.find_map(|member| self.time_out(topology, member, now)).unwrap_or(Step::Stay)
+    }
+
+    pub fn seat(&self, topology: &Topology) -> Option<usize> {
+        topology
+            .members
+            .iter()
+            .position(|member| (&member.name, member.epoch) == (&self.me.name, self.me.epoch))
+    }
+
+    pub fn may_serve(&self, topology: &Topology) -> bool {
+        self.seat(topology).is_some_and(|seat| topology.members[seat].state() != Lapsed)
+    }
+
+    pub fn is_fenced(&self) -> bool {
+        self.drained || self.exit.is_some()
+    }
+
+    pub fn status(&self, topology: &Topology, now: Instant) -> ClusterStatus {
+        let status = |member: &Member| {
+            let seen = &self.sightings[&member.name];
+            RouterStatus {
+                name: member.name.clone(),
+                address: member.address.clone(),
+                state: member.state,
+                lease_ms: millis(self.lease.saturating_sub(now - seen.silent_since)),
+                report: seen.lease.as_ref().and_then(|lease| lease.report.clone()),
+            }
+        };
+        ClusterStatus {
+            version: topology.version,
+            routers: topology.members.iter().map(status).collect(),
+        }
+    }
+
+    fn seek_seat(&self, topology: &Topology) -> Step {
+        if let Some(exit) = &self.exit {
+            return Step::Stop(exit.clone());
+        }
+        let namesake = topology.members.iter().find(|member| member.name == self.me.name);
+        if namesake.is_some() && self.has_joined {
+            return Step::Stop(Exit::Replaced);
+        }
+        let foreign = |member: &&Member| {
+            member.name != self.me.name && member.secret_check != self.me.secret_check
+        };
+        let mut foreigners = topology.members.iter().filter(foreign).peekable();
+        if foreigners.peek().is_some() {
+            // Dead ones are timed out first.
+            let alive = foreigners.find(|member| self.sightings[&member.name].seen_renewing);
+            return alive
+                .map_or(Step::Stay, |member| Step::Stop(Exit::OtherSecret(member.name.clone())));
+        }
+        let state = match namesake {
+            _ if self.drained => Drained,
+            // Taking back a seat, or the first one, displaces nobody.
+            Some(namesake) if namesake.state() == Active => Active,
+            None if topology.version == 0 => Active,
+            _ => Joining,
+        };
+        propose(topology, &self.me, Some(state))
+    }
+
+    fn tend_own_seat(&self, topology: &Topology, seat: usize, idle: bool, now: Instant) -> Step {
+        let since = now - self.sightings[&self.me.name].state_since;
+        let state = match topology.members[seat].state() {
+            _ if self.exit.is_some() && idle => None,
+            _ if self.exit.is_some() => return Step::Stay,
+            Draining | Lapsed if self.drained && idle => Some(Drained),
+            Lapsed if !self.drained => Some(Joining),
+            // By now each displaced router has read the list or lost its lease.
+            Joining if since >= self.lease + self.settle => Some(Active),
+            _ => return Step::Stay,
+        };
+        propose(topology, &self.me, state)
+    }
+
+    fn time_out(&self, topology: &Topology, member: &Member, now: Instant) -> Option<Step> {
+        let seen = &self.sightings[&member.name];
+        let (silent, marked) = (now - seen.silent_since, now - seen.state_since);
+        let state = match member.state() {
+            Lapsed | Removing | Removed if silent.min(marked) >= self.lease => None,
+            Drained if silent >= 3 * self.lease => None,
+            Active | Joining | Draining if silent >= 2 * self.lease => Some(Lapsed),
+            _ => return None,
+        };
+        Some(propose(topology, member, state))
+    }
+}
+
+impl Sighting {
+    fn new(member: &Member, lease: Option<Lease>, earlier: Option<Self>, now: Instant) -> Self {
+        let (epoch, state) = (member.epoch, member.state());
+        let mut seen =
+            Self { epoch, state, state_since: now, lease, silent_since: now, seen_renewing: false };
+        if let Some(earlier) = earlier {
+            if earlier.state == state {
+                seen.state_since = earlier.state_since;
+            }
+            let renewed = seen.lease.is_some() && earlier.lease != seen.lease;
+            if !renewed {
+                seen.silent_since = earlier.silent_since;
+            }
+            seen.seen_renewing = earlier.seen_renewing || renewed;
+        }
+        seen
+    }
+}
+
+/// The next list, with the member in the given state or, for `None`, gone.
+fn propose(topology: &Topology, member: &Member, state: Option<RouterState>) -> Step {
+    let mut members: Vec<_> =
+        topology.members.iter().filter(|other| other.name != member.name).cloned().collect();
+    members.extend(state.map(|state| Member { state: state.into(), ..member.clone() }));
+    members.sort_by(|a, b| a.name.cmp(&b.name));
+    Step::Propose(Topology { version: topology.version + 1, members })
+}
+
+#[cfg(test)]
+mod tests;

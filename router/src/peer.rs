@@ -1,0 +1,123 @@
+//! Serving one link from a proxy or an API server.
+
+use std::{collections::HashSet, sync::Arc};
+
+use tidings_link::pipe::{self, Pipe, Receiver, Sender};
+use tidings_proto::{
+    Error,
+    link::{Done, FromRouter, Hello, Refused, ToRouter, from_router::Body, to_router::Call},
+};
+use tokio::sync::watch;
+
+use crate::{
+    Router,
+    admin::Order,
+    millis,
+    standing::{NO_LEASE, Standing},
+};
+
+#[derive(Clone)]
+pub(crate) struct Peer {
+    pub id: u64,
+    pub sender: Sender<FromRouter>,
+}
+
+impl Peer {
+    pub fn reply(&self, id: u64, body: Body) {
+        self.sender.send(FromRouter { id, body: Some(body) });
+    }
+
+    pub fn refuse(&self, id: u64, reason: &str) {
+        self.reply(id, Body::Refused(Refused { reason: reason.into() }));
+    }
+}
+
+impl Router {
+    /// A link for a role in this process.
+    pub fn link(self: &Arc<Self>) -> Pipe<ToRouter, FromRouter> {
+        let (near, far) = pipe::pair(self.settings.link_queue_bytes);
+        self.tasks.spawn(self.clone().serve(far));
+        near
+    }
+
+    /// Serves an authenticated link until it closes, the lease is lost or the router stops.
+    pub async fn serve(self: Arc<Self>, pipe: Pipe<FromRouter, ToRouter>) {
+        let peer = self.followers.add_peer(pipe.sender);
+        let mut standing = self.standing.subscribe();
+        let hello = self.hello(&standing.borrow_and_update());
+        let mut topics = HashSet::new();
+        match hello {
+            None => peer.refuse(0, NO_LEASE),
+            Some(hello) => {
+                peer.reply(0, Body::Hello(hello));
+                tokio::select! {
+                    biased;
+                    () = announce(&peer, standing) => {}
+                    () = self.stopped.cancelled() => {}
+                    () = self.take_calls(&peer, pipe.receiver, &mut topics) => {}
+                }
+            }
+        }
+        self.followers.remove_peer(&peer);
+        topics.iter().for_each(|topic| self.followers.unfollow(topic, &peer));
+    }
+
+    fn hello(&self, standing: &Standing) -> Option<Hello> {
+        standing.has_lease().then(|| Hello {
+            name: self.me.name.clone(),
+            epoch: self.me.epoch,
+            topology: Some(standing.ring.topology().clone()),
+            settle_ms: millis(self.store.settle_time()),
+            uptime_ms: millis(self.started.elapsed()),
+        })
+    }
+
+    async fn take_calls(
+        self: &Arc<Self>,
+        peer: &Peer,
+        mut receiver: Receiver<ToRouter>,
+        topics: &mut HashSet<Arc<str>>,
+    ) {
+        let mut batch = Vec::new();
+        while receiver.receive(&mut batch).await {
+            for ToRouter { id, call } in batch.drain(..) {
+                match call {
+                    Some(Call::Write(post)) => self.write(peer, id, post),
+                    Some(Call::Read(query)) => self.read(peer, id, query),
+                    Some(Call::Register(topic)) => {
+                        let topic = Arc::<str>::from(topic);
+                        if topics.insert(topic.clone()) {
+                            self.followers.follow(topic, peer);
+                        }
+                        peer.reply(id, Body::Done(Done {}));
+                    }
+                    Some(Call::Unregister(topic)) => {
+                        topics.remove(topic.as_str());
+                        self.followers.unfollow(&topic, peer);
+                    }
+                    Some(Call::Status(_)) => {
+                        peer.reply(id, Body::Status(self.standing.borrow().status.clone()))
+                    }
+                    Some(Call::Drain(router)) => self.order(peer, id, Order::Drain, router.name),
+                    Some(Call::Remove(router)) => self.order(peer, id, Order::Remove, router.name),
+                    None => peer.reply(
+                        id,
+                        Body::Error(Error::invalid("this router does not know the call")),
+                    ),
+                }
+            }
+        }
+    }
+}
+
+/// Passes on each new router list. Returns when the lease is lost: the router can then no longer
+/// tell the peer that it is behind, so the link must end.
+async fn announce(peer: &Peer, mut standing: watch::Receiver<Standing>) {
+    while standing.changed().await.is_ok() {
+        let standing = standing.borrow_and_update();
+        peer.reply(0, Body::Topology(standing.ring.topology().clone()));
+        if !standing.has_lease() {
+            return;
+        }
+    }
+}

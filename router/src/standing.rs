@@ -1,0 +1,56 @@
+//! What a router may do at this moment.
+
+use std::sync::Arc;
+
+use tidings_link::Ring;
+use tidings_proto::ClusterStatus;
+use tokio::time::Instant;
+
+#[derive(Default)]
+pub(crate) struct Standing {
+    pub ring: Arc<Ring>,
+    /// Its index in the list.
+    pub seat: Option<usize>,
+    pub lease_until: Option<Instant>,
+    /// It is handing its topics over and takes no new post.
+    pub fenced: bool,
+    pub status: ClusterStatus,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Primary,
+    Backup,
+    Stranger,
+}
+
+impl Standing {
+    pub fn has_lease(&self) -> bool {
+        self.lease_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn part_in(&self, topic: &str) -> Part {
+        match self.ring.owners(topic).position(|owner| Some(owner) == self.seat) {
+            Some(0) => Part::Primary,
+            Some(_) => Part::Backup,
+            None => Part::Stranger,
+        }
+    }
+
+    /// Whether every proxy that follows a topic is listening here or knows that it is not.
+    pub fn vouch(&self, part: Part) -> Result<(), &'static str> {
+        if !self.has_lease() {
+            Err(NO_LEASE)
+        } else if part == Part::Stranger {
+            Err("does not own the topic")
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn admit(&self, topic: &str) -> Result<(), &'static str> {
+        if self.fenced { Err("is draining") } else { self.vouch(self.part_in(topic)) }
+    }
+}
+
+pub(crate) const NO_LEASE: &str = "holds no lease: it is starting or cannot reach the store";

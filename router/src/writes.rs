@@ -1,0 +1,112 @@
+//! Store, then fan out, then acknowledge.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use prost::Message;
+use tidings_proto::{
+    Error,
+    link::{Done, Post, from_router::Body},
+};
+use tidings_store::StoreError;
+use tokio::sync::Semaphore;
+
+use crate::{Router, peer::Peer};
+
+/// What a write counts for beyond its own bytes: its task and its decoded form.
+const WRITE_OVERHEAD_BYTES: usize = 1024;
+
+/// Writes of unknown result that are retried at once, so that a sick store is not buried.
+const RETRY_SLOTS: usize = 32;
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+pub(crate) struct Writes {
+    budget: Arc<Semaphore>,
+    budget_bytes: u32,
+    retries: Semaphore,
+    stored: AtomicU64,
+}
+
+impl Writes {
+    pub fn new(budget_bytes: u32) -> Self {
+        Self {
+            budget: Arc::new(Semaphore::new(budget_bytes as usize)),
+            budget_bytes,
+            retries: Semaphore::new(RETRY_SLOTS),
+            stored: AtomicU64::new(0),
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.budget.available_permits() == self.budget_bytes as usize
+    }
+
+    pub fn stored(&self) -> u64 {
+        self.stored.load(Ordering::Relaxed)
+    }
+}
+
+impl Router {
+    pub(crate) fn write(self: &Arc<Self>, peer: &Peer, id: u64, encoded: Bytes) {
+        // Taken before the fence is checked, so that a fenced router that looks idle stays so.
+        let cost = (encoded.len() + WRITE_OVERHEAD_BYTES).min(self.writes.budget_bytes as usize);
+        let Ok(permit) = self.writes.budget.clone().try_acquire_many_owned(cost as u32) else {
+            return peer.reply(
+                id,
+                Body::Error(Error::unavailable("the store is not keeping up with posts")),
+            );
+        };
+        let post = match Post::decode(&encoded[..]) {
+            Ok(post) => Arc::new(post),
+            Err(error) => return peer.reply(id, Body::Error(Error::invalid(error.to_string()))),
+        };
+        if let Err(reason) = self.standing.borrow().admit(&post.topic) {
+            return peer.refuse(id, reason);
+        }
+        let (router, peer) = (self.clone(), peer.clone());
+        self.spawn(async move {
+            router.store_then_fan_out(&peer, id, post, &encoded).await;
+            drop(permit);
+        });
+    }
+
+    async fn store_then_fan_out(&self, peer: &Peer, id: u64, post: Arc<Post>, encoded: &Bytes) {
+        let Err(error) = self.store.write(post.clone()).await else {
+            return match self.fan_out(&post.topic, encoded) {
+                Ok(()) => peer.reply(id, Body::Done(Done {})),
+                Err(reason) => peer.refuse(id, reason),
+            };
+        };
+        peer.reply(id, Body::Error(Error::unavailable(format!("the store failed: {error}"))));
+        if let StoreError::Unknown(_) = error {
+            // It may be in the store, so subscribers must get it even if the caller gives up.
+            Box::pin(self.write_until_stored(&post)).await;
+            let _ = self.fan_out(&post.topic, encoded);
+        }
+    }
+
+    async fn write_until_stored(&self, post: &Arc<Post>) {
+        loop {
+            let _slot = self.writes.retries.acquire().await;
+            if self.store.write(post.clone()).await.is_ok() {
+                return;
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+    }
+
+    /// Says whether the post may be acknowledged: the lease or the topic may have gone meanwhile.
+    fn fan_out(&self, topic: &str, encoded: &Bytes) -> Result<(), &'static str> {
+        self.writes.stored.fetch_add(1, Ordering::Relaxed);
+        let standing = self.standing.borrow();
+        let part = standing.part_in(topic);
+        self.followers.deliver(topic, encoded, part);
+        standing.vouch(part)
+    }
+}
