@@ -1,11 +1,14 @@
 //! Where Tidings keeps cells: one trait, an embedded backend and a CQL one.
 
+mod embedded;
 mod slice;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tidings_proto::link::{Lease, Post, Query, Slice, Topology};
+
+pub use self::embedded::{EmbeddedStore, OpenError};
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {

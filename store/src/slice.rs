@@ -60,6 +60,11 @@ impl SliceBuilder {
         self.dead_run
     }
 
+    /// Where the slice ends, once it has broken.
+    pub fn next(&self) -> Option<&Position> {
+        self.slice.next.as_ref()
+    }
+
     pub fn finish(mut self) -> Slice {
         self.fold_markers();
         self.slice

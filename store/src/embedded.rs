@@ -1,0 +1,161 @@
+//! The store that lives in a folder, on fjall.
+//!
+//! One thread writes: it merges each group of waiting posts into one batch, syncs it, shows readers
+//! a new snapshot and only then answers. Between groups it sweeps away what is dead.
+//!
+//! A scan in fjall steps over every old version of what it passes, so nothing that is overwritten
+//! is ever scanned. The `records` keyspace holds each cell and is only looked up by name. The
+//! `index` keyspace lists those names, values apart from markers, and changes only when a cell
+//! appears, dies or is purged.
+
+mod edit;
+mod engine;
+mod folder;
+mod name;
+mod read;
+mod reclaim;
+mod record;
+mod session;
+mod sweep;
+mod writer;
+
+use std::{
+    path::Path,
+    sync::{Arc, mpsc},
+    thread::{self, JoinHandle},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, RwLock};
+use tidings_proto::{
+    Cell, Clock, Micros,
+    link::{Post, Query, Slice},
+    micros,
+};
+use tokio::sync::{Semaphore, oneshot};
+
+pub use self::folder::OpenError;
+use self::{
+    engine::View,
+    folder::Folder,
+    writer::{Job, Writer},
+};
+use crate::{Store, StoreError};
+
+/// The weight of the posts that wait for the writer. Past it, `write` waits its turn.
+const QUEUE_BYTES: usize = 64 << 20;
+
+/// The posts that wait for the writer. Past it, `write` waits its turn.
+const QUEUE_POSTS: usize = 8192;
+
+/// The reads under way, each on a blocking thread. Past it, `read` waits its turn.
+const READERS: usize = 32;
+
+/// Dropping it finishes the posts that are queued, and blocks until its threads have ended.
+pub struct EmbeddedStore {
+    shared: Arc<Shared>,
+    queue_room: Arc<Semaphore>,
+    readers: Arc<Semaphore>,
+    /// Taken only by `drop`.
+    writer: Option<(mpsc::SyncSender<Job>, JoinHandle<()>)>,
+}
+
+struct Shared {
+    clock: Arc<dyn Clock>,
+    marker_retention: Micros,
+    /// The state after the last whole batch. fjall's own latest snapshot will not do: a flush in
+    /// the background moves it forward, into the middle of a batch.
+    view: RwLock<Option<Arc<View>>>,
+    /// Why posts are refused for now.
+    fault: Mutex<Option<String>>,
+}
+
+impl EmbeddedStore {
+    /// Opens the store in `dir`, creating both if need be. This blocks.
+    pub fn open(
+        dir: &Path,
+        marker_retention: Duration,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, OpenError> {
+        let shared = Arc::new(Shared {
+            clock,
+            marker_retention: micros(marker_retention),
+            view: RwLock::default(),
+            fault: Mutex::default(),
+        });
+        let writer = Writer::open(Folder::claim(dir)?, shared.clone())?;
+        let (jobs, queue) = mpsc::sync_channel(QUEUE_POSTS);
+        let thread = thread::Builder::new()
+            .name("tidings-store".into())
+            .spawn(move || writer.run(&queue))
+            .map_err(|error| OpenError::io(dir, error))?;
+        Ok(Self {
+            shared,
+            queue_room: Arc::new(Semaphore::new(QUEUE_BYTES)),
+            readers: Arc::new(Semaphore::new(READERS)),
+            writer: Some((jobs, thread)),
+        })
+    }
+}
+
+#[async_trait]
+impl Store for EmbeddedStore {
+    async fn write(&self, post: Arc<Post>) -> Result<(), StoreError> {
+        for cell in &post.cells {
+            name::check(&post.topic, &cell.key, &cell.field)?;
+        }
+        self.shared.check_health()?;
+        let weight = post.cells.iter().map(|cell| Cell::weight(cell) + post.topic.len()).sum();
+        // The least share keeps the channel from ever being full.
+        let share = usize::clamp(weight, QUEUE_BYTES / QUEUE_POSTS, QUEUE_BYTES) as u32;
+        let room = self.queue_room.clone().acquire_many_owned(share).await.expect("never closed");
+        let (reply, answer) = oneshot::channel();
+        let (jobs, _) = self.writer.as_ref().expect("not dropped yet");
+        let stopped = || "the store's writer has stopped".to_owned();
+        jobs.try_send(Job { post, weight, reply, _room: room })
+            .map_err(|_| StoreError::Failed(stopped()))?;
+        answer.await.map_err(|_| StoreError::Unknown(stopped()))?
+    }
+
+    async fn read(&self, query: &Query) -> Result<Slice, StoreError> {
+        let (key, field) = query.after.as_ref().map_or(("", ""), |at| (&at.key, at.field()));
+        name::check(&query.topic, key, field)?;
+        let turn = self.readers.clone().acquire_owned().await.expect("never closed");
+        let (shared, query) = (self.shared.clone(), query.clone());
+        let reading = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            shared.read(&query)
+        });
+        reading.await.map_err(|error| StoreError::Failed(format!("the read stopped: {error}")))?
+    }
+
+    fn settle_time(&self) -> Duration {
+        Duration::ZERO
+    }
+}
+
+impl Drop for EmbeddedStore {
+    fn drop(&mut self) {
+        if let Some((jobs, thread)) = self.writer.take() {
+            drop(jobs);
+            // A panic there has been printed already.
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Shared {
+    fn check_health(&self) -> Result<(), StoreError> {
+        self.fault.lock().clone().map_or(Ok(()), |fault| Err(StoreError::Failed(fault)))
+    }
+
+    fn read(&self, query: &Query) -> Result<Slice, StoreError> {
+        let Some(view) = self.view.read().clone() else {
+            self.check_health()?;
+            return Err(StoreError::Failed("the store is closed".into()));
+        };
+        read::read(&view, query, self.clock.now())
+            .map_err(|fault| StoreError::Failed(format!("the store cannot read: {fault}")))
+    }
+}

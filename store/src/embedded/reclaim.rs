@@ -1,0 +1,127 @@
+//! Gives the space of dead cells back to the disk.
+//!
+//! fjall compacts only as new tables pile up, so a store that has gone quiet would keep what
+//! expired for ever, and its scans would keep stepping over removed entries.
+
+use std::{
+    sync::Arc,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use fjall::SeqNo;
+
+use super::{
+    engine::{Engine, Fault},
+    folder::Folder,
+    record::Ledger,
+};
+
+/// The records are rewritten once this many bytes, and this share of them, are dead.
+const DEAD_RECORD_BYTES: u64 = 1 << 20;
+const DEAD_RECORD_SHARE: u64 = 4;
+
+/// The same for the entries of the index, which is small and is slowed by each dead one.
+const DEAD_INDEX_ENTRIES: u64 = 2048;
+const DEAD_INDEX_SHARE: u64 = 32;
+
+/// A rewrite is followed by a rest this many times as long.
+const REST_FACTOR: u32 = 5;
+
+/// Left free on the disk during a rewrite, for the posts that come meanwhile.
+const SPARE_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Reclaimer {
+    phase: Phase,
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Idle,
+    /// Until no read still sees what had died by this view.
+    Waiting(Plan, SeqNo),
+    Rewriting(Plan, JoinHandle<Result<Duration, Fault>>),
+    Resting(Instant),
+}
+
+/// How much of each keyspace is dead. One with zero is left alone.
+#[derive(Clone, Copy)]
+struct Plan {
+    record_bytes: u64,
+    index_entries: u64,
+}
+
+/// The newest view and the oldest that a read still uses.
+pub(super) struct Views {
+    pub newest: SeqNo,
+    pub oldest: SeqNo,
+}
+
+impl Reclaimer {
+    /// Moves on if it can, and takes what has been reclaimed off the ledger.
+    pub fn poll(
+        &mut self,
+        engine: &Arc<Engine>,
+        folder: &Folder,
+        views: &Views,
+        ledger: &mut Ledger,
+    ) -> Result<(), Fault> {
+        self.phase = match std::mem::take(&mut self.phase) {
+            Phase::Idle => Plan::new(engine, folder, ledger)
+                .map_or(Phase::Idle, |plan| Phase::Waiting(plan, views.newest)),
+            Phase::Waiting(plan, view) if view <= views.oldest => {
+                let engine = engine.clone();
+                let thread = thread::Builder::new().name("tidings-reclaim".into());
+                Phase::Rewriting(plan, thread.spawn(move || plan.carry_out(&engine, view))?)
+            }
+            Phase::Rewriting(plan, thread) if thread.is_finished() => {
+                let took = thread.join().unwrap_or(Err(Fault::Poisoned))?;
+                ledger.dead_record_bytes -= plan.record_bytes;
+                ledger.dead_index_entries -= plan.index_entries;
+                Phase::Resting(Instant::now() + took * REST_FACTOR)
+            }
+            Phase::Resting(until) if until <= Instant::now() => Phase::Idle,
+            unchanged => unchanged,
+        };
+        Ok(())
+    }
+}
+
+impl Drop for Reclaimer {
+    fn drop(&mut self) {
+        if let Phase::Rewriting(_, thread) = std::mem::take(&mut self.phase) {
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Plan {
+    fn new(engine: &Engine, folder: &Folder, ledger: &Ledger) -> Option<Self> {
+        let (records, index) = (Engine::bytes(&engine.records), Engine::bytes(&engine.index));
+        let entries = engine.index.approximate_len() as u64;
+        let at_least = |dead: u64, least: u64| if dead >= least { dead } else { 0 };
+        let record_bytes =
+            at_least(ledger.dead_record_bytes, DEAD_RECORD_BYTES.max(records / DEAD_RECORD_SHARE));
+        let index_entries =
+            at_least(ledger.dead_index_entries, DEAD_INDEX_ENTRIES.max(entries / DEAD_INDEX_SHARE));
+        // What lives on is on the disk twice for a moment, and that must not fill it.
+        let copied =
+            index + if record_bytes > 0 { records.saturating_sub(record_bytes) } else { 0 };
+        (record_bytes + index_entries > 0 && folder.free_bytes() > copied + SPARE_BYTES)
+            .then_some(Self { record_bytes, index_entries })
+    }
+
+    fn carry_out(self, engine: &Engine, oldest_view: SeqNo) -> Result<Duration, Fault> {
+        let start = Instant::now();
+        engine.flush()?;
+        if self.index_entries > 0 {
+            Engine::compact(&engine.index, oldest_view)?;
+        }
+        if self.record_bytes > 0 {
+            Engine::compact(&engine.records, oldest_view)?;
+        }
+        Ok(start.elapsed())
+    }
+}

@@ -1,0 +1,172 @@
+//! The one thread that writes: group commit, upkeep between groups, and recovery from a failure.
+
+use std::{
+    sync::{
+        Arc,
+        mpsc::{Receiver, RecvTimeoutError},
+    },
+    time::{Duration, Instant},
+};
+
+use tidings_proto::link::Post;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+
+use super::{
+    Shared,
+    engine::Fault,
+    folder::{Folder, OpenError},
+    session::Session,
+};
+use crate::StoreError;
+
+/// The weight of the posts that share a sync. At it, the rest wait for the next.
+const GROUP_BYTES: usize = 1 << 20;
+
+/// How often upkeep is done.
+const TICK: Duration = Duration::from_millis(200);
+
+/// After a failed write, the database is reopened once the disk has this much room.
+const RECOVERY_BYTES: u64 = 1 << 20;
+
+/// The pause before reopening doubles while failures follow each other, up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+
+/// After this long it is reopened even without room, which deletes half-written tables.
+const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_secs(60);
+
+pub(super) struct Job {
+    pub post: Arc<Post>,
+    pub weight: usize,
+    pub reply: oneshot::Sender<Result<(), StoreError>>,
+    pub _room: OwnedSemaphorePermit,
+}
+
+pub(super) struct Writer {
+    shared: Arc<Shared>,
+    /// Kept after it fails, because it can still be read. `None` if reopening failed too.
+    session: Option<Session>,
+    failed_at: Option<Instant>,
+    opened_at: Instant,
+    pause: Duration,
+    folder: Folder,
+}
+
+impl Writer {
+    pub fn open(folder: Folder, shared: Arc<Shared>) -> Result<Self, OpenError> {
+        let (session, view) = Session::open(&folder, shared.clone())
+            .map_err(|fault| OpenError::io(folder.path(), fault))?;
+        folder.finish_creation().map_err(|error| OpenError::io(folder.path(), error))?;
+        *shared.view.write() = Some(view);
+        let (session, opened_at) = (Some(session), Instant::now());
+        Ok(Self { shared, session, failed_at: None, opened_at, pause: TICK, folder })
+    }
+
+    /// Returns once the queue is closed and empty.
+    pub fn run(mut self, queue: &Receiver<Job>) {
+        let mut group = Vec::new();
+        let mut next_tick = Instant::now();
+        loop {
+            let is_behind = self.healthy().is_some_and(|session| session.is_sweep_behind());
+            let idle = next_tick.saturating_duration_since(Instant::now());
+            match queue.recv_timeout(if is_behind { Duration::ZERO } else { idle }) {
+                Ok(first) => gather(first, queue, &mut group),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            let cells = group.iter().map(|job| job.post.cells.len()).sum();
+            self.write(&mut group);
+            let is_tick = next_tick <= Instant::now();
+            if is_behind || is_tick {
+                self.attempt(|session, _| session.sweep(cells));
+            }
+            if is_tick {
+                self.attempt(Session::tidy);
+                self.recover();
+                next_tick = Instant::now() + TICK;
+            }
+        }
+    }
+
+    fn write(&mut self, group: &mut Vec<Job>) {
+        if group.is_empty() {
+            return;
+        }
+        let result = self.shared.check_health().and_then(|()| {
+            self.attempt(|session, _| session.write(group.iter().map(|job| &*job.post)));
+            // The batch may have reached the journal, to be found there on reopening.
+            self.shared.check_health().map_err(|error| StoreError::Unknown(error.to_string()))
+        });
+        for job in group.drain(..) {
+            let _ = job.reply.send(result.clone());
+        }
+    }
+
+    fn healthy(&self) -> Option<&Session> {
+        self.session.as_ref().filter(|_| self.failed_at.is_none())
+    }
+
+    /// Does nothing while the store has failed.
+    fn attempt(&mut self, work: impl FnOnce(&mut Session, &Folder) -> Result<(), Fault>) {
+        if let (Some(session), None) = (&mut self.session, self.failed_at)
+            && let Err(fault) = work(session, &self.folder)
+        {
+            self.fail(&fault);
+        }
+    }
+
+    fn fail(&mut self, fault: &Fault) {
+        let dir = self.folder.path().display();
+        tracing::error!(%dir, "the store cannot write, and refuses posts until it can: {fault}");
+        *self.shared.fault.lock() = Some(format!("the store cannot write: {fault}"));
+        let is_repeat = self.opened_at.elapsed() < LONGEST_PAUSE;
+        self.pause = if is_repeat { LONGEST_PAUSE.min(self.pause * 2) } else { TICK };
+        self.failed_at = Some(Instant::now());
+    }
+
+    /// After one failed write fjall refuses all others, until it is opened again.
+    fn recover(&mut self) {
+        let Some(waited) = self.failed_at.map(|at| at.elapsed()) else { return };
+        let has_room = self.folder.free_bytes() >= RECOVERY_BYTES;
+        if waited < if has_room { self.pause } else { LONGEST_WAIT_FOR_ROOM } {
+            return;
+        }
+        let shared = self.shared.clone();
+        // Reads wait for this lock rather than fail.
+        let mut view = shared.view.write();
+        *view = None;
+        if let Some(session) = self.session.take() {
+            session.close();
+        }
+        let opened = Session::open(&self.folder, shared.clone());
+        self.opened_at = Instant::now();
+        match opened {
+            Ok((session, first_view)) => {
+                (self.session, self.failed_at, *view) = (Some(session), None, Some(first_view));
+                *shared.fault.lock() = None;
+                tracing::info!("the store is open for posts again");
+            }
+            Err(fault) => self.fail(&fault),
+        }
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        *self.shared.view.write() = None;
+        if let Some(session) = self.session.take() {
+            session.close();
+        }
+    }
+}
+
+/// Takes what is waiting already. No post is held back in the hope of company.
+fn gather(first: Job, queue: &Receiver<Job>, group: &mut Vec<Job>) {
+    let mut bytes = first.weight;
+    group.push(first);
+    while bytes < GROUP_BYTES
+        && let Ok(job) = queue.try_recv()
+    {
+        bytes += job.weight;
+        group.push(job);
+    }
+}
