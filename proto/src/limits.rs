@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
+
 /// Every `ts` and expiry is below this, so that JavaScript numbers hold it exactly.
 pub const TS_LIMIT: u64 = 1 << 53;
 
@@ -41,6 +43,16 @@ pub struct Limits {
     pub subscriptions: usize,
     /// The weight of a topic's live cells, or of its window. Past it, subscriptions to it end.
     pub replica_bytes: u32,
+}
+
+impl Limits {
+    pub fn check_event_count(&self, events: usize) -> Result<(), Error> {
+        let limit = self.post_events;
+        if events > limit {
+            return Err(Error::limit(format!("events: has {events} events; the limit is {limit}")));
+        }
+        Ok(())
+    }
 }
 
 impl Default for Limits {

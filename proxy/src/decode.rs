@@ -1,0 +1,100 @@
+//! Reading one frame from a client.
+
+use prost::Message;
+use serde::{Deserialize, de::IgnoredAny};
+use tidings_proto::{ClientFrame, Error, Limits, json, link::FrameOutline};
+
+use crate::frame::Format;
+
+/// A frame that cannot be carried out.
+#[derive(Debug)]
+pub(crate) struct Unreadable {
+    /// Zero unless the frame is whole enough to be answered.
+    pub id: u32,
+    pub error: Error,
+}
+
+pub(crate) fn decode(
+    bytes: &[u8],
+    format: Format,
+    limits: &Limits,
+) -> Result<ClientFrame, Unreadable> {
+    let unreadable = |id, error: Error| Unreadable { id, error: error.at("unreadable frame: ") };
+    // An empty event takes 2 bytes on the wire and 150 decoded, so count before decoding.
+    if bytes.len() > 2 * limits.post_events {
+        let (id, events) = outline(bytes, format).map_err(|error| unreadable(0, error))?;
+        limits.check_event_count(events).map_err(|error| Unreadable { id, error })?;
+    }
+    let frame = match format {
+        Format::Json => json::parse(bytes),
+        Format::Protobuf => protobuf(bytes),
+    };
+    frame.map_err(|error| unreadable(outline(bytes, format).map_or(0, |(id, _)| id), error))
+}
+
+/// The frame's id and how many events it posts. The events themselves take no memory.
+fn outline(bytes: &[u8], format: Format) -> Result<(u32, usize), Error> {
+    #[derive(Deserialize)]
+    struct JsonOutline {
+        #[serde(default)]
+        id: u32,
+        post: Option<JsonPost>,
+    }
+
+    #[derive(Deserialize)]
+    struct JsonPost {
+        #[serde(default)]
+        events: Vec<IgnoredAny>,
+    }
+
+    Ok(match format {
+        Format::Json => {
+            let JsonOutline { id, post } = json::parse(bytes)?;
+            (id, post.map_or(0, |post| post.events.len()))
+        }
+        Format::Protobuf => {
+            let FrameOutline { id, post } = protobuf(bytes)?;
+            (id, post.map_or(0, |post| post.events.len()))
+        }
+    })
+}
+
+fn protobuf<T: Message + Default>(bytes: &[u8]) -> Result<T, Error> {
+    T::decode(bytes).map_err(|error| Error::invalid(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use tidings_proto::{Code, Event, PostRequest, client_frame::Command};
+
+    use super::*;
+
+    #[test]
+    fn too_many_events_are_refused_by_id_in_both_formats() {
+        let limits = Limits { post_events: 10, ..Limits::default() };
+        for events in [10, 11] {
+            let post = PostRequest { events: vec![Event::default(); events] };
+            let frame = ClientFrame { id: 7, command: Some(Command::Post(post)) };
+            let forms = [
+                (Format::Json, serde_json::to_vec(&frame).unwrap()),
+                (Format::Protobuf, frame.encode_to_vec()),
+            ];
+            for (format, bytes) in forms {
+                let result =
+                    decode(&bytes, format, &limits).map_err(|bad| (bad.id, bad.error.code()));
+                assert_eq!(
+                    result,
+                    if events == 10 { Ok(frame.clone()) } else { Err((7, Code::LimitExceeded)) }
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn only_a_whole_frame_is_answered_by_id() {
+        let id =
+            |text: &str| decode(text.as_bytes(), Format::Json, &Limits::default()).unwrap_err().id;
+        assert_eq!(id(r#"{"id":3,"subscribe":{"topik":"t"}}"#), 3);
+        assert_eq!(id(r#"{"id":3,"subscribe":"#), 0);
+    }
+}

@@ -1,0 +1,57 @@
+//! A message to clients, encoded once for each format however many get it.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use prost::Message;
+use tidings_proto::{ServerFrame, server_frame::Body};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Format {
+    Protobuf,
+    Json,
+}
+
+#[derive(Clone)]
+pub(crate) struct Frame(Arc<Encodings>);
+
+struct Encodings {
+    protobuf: Bytes,
+    json: OnceLock<Bytes>,
+    is_reply: bool,
+}
+
+impl Frame {
+    pub fn push(body: Body) -> Self {
+        Self::new(0, body, false)
+    }
+
+    pub fn reply(id: u32, body: Body) -> Self {
+        Self::new(id, body, true)
+    }
+
+    pub fn is_reply(&self) -> bool {
+        self.0.is_reply
+    }
+
+    pub fn bytes(&self, format: Format) -> &Bytes {
+        match format {
+            Format::Protobuf => &self.0.protobuf,
+            // Made from the protobuf, so that a frame in a history holds no decoded cells.
+            Format::Json => self.0.json.get_or_init(|| {
+                let frame = ServerFrame::decode(&self.0.protobuf[..]).expect("it was encoded here");
+                serde_json::to_vec(&frame).expect("its enums hold known values").into()
+            }),
+        }
+    }
+
+    /// The memory that holding the frame can keep in use.
+    pub fn weight(&self, format: Format) -> usize {
+        size_of::<Encodings>() + self.bytes(format).len()
+    }
+
+    fn new(id: u32, body: Body, is_reply: bool) -> Self {
+        let protobuf = ServerFrame { id, body: Some(body) }.encode_to_vec().into();
+        Self(Arc::new(Encodings { protobuf, json: OnceLock::new(), is_reply }))
+    }
+}

@@ -1,0 +1,53 @@
+use std::{num::NonZeroU32, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+/// A proxy's limits and timing, each with what happens past it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// Open connections. Past it, new ones get HTTP 503.
+    pub connections: usize,
+    /// Past it, the reply to `connect` waits its turn.
+    pub admissions_per_second: NonZeroU32,
+    /// How long a client has for the HTTP upgrade, and again for `connect`. Past it, it is closed.
+    #[serde(with = "humantime_serde")]
+    pub connect_timeout: Duration,
+    /// A client that is silent for this long is pinged. One that stays silent, or takes no data,
+    /// for three of these is closed.
+    #[serde(with = "humantime_serde")]
+    pub heartbeat: Duration,
+    /// What may wait to be sent to one client. Past it, the client is skipped ahead later.
+    pub client_queue_bytes: usize,
+    /// A topic's latest updates, kept for clients that resume. Older ones get a snapshot.
+    pub history_bytes: usize,
+    /// All replicas and their histories. Near it, new topics are refused; past it, a topic that
+    /// grows loses its subscribers, who may try again.
+    pub replicas_bytes: usize,
+    /// How long a replica is kept after its last subscriber leaves.
+    #[serde(with = "humantime_serde")]
+    pub linger: Duration,
+    /// About how often each subscribed topic is compared with the store, as a last resort.
+    #[serde(with = "humantime_serde")]
+    pub reread_interval: Duration,
+    /// The longest time over which a stopping proxy tells its clients to move.
+    #[serde(with = "humantime_serde")]
+    pub drain_spread: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            connections: 500_000,
+            admissions_per_second: NonZeroU32::new(5000).expect("it is not zero"),
+            connect_timeout: Duration::from_secs(10),
+            heartbeat: Duration::from_secs(15),
+            client_queue_bytes: 1 << 20,
+            history_bytes: 32 << 10,
+            replicas_bytes: 2 << 30,
+            linger: Duration::from_secs(10),
+            reread_interval: Duration::from_secs(10 * 60),
+            drain_spread: Duration::from_secs(10),
+        }
+    }
+}

@@ -1,0 +1,352 @@
+//! One topic on a proxy: its replica, its subscribers, and whether it can be trusted.
+//!
+//! Everything here is synchronous, under the topic's lock. The topic's keeper (in `topics`) asks
+//! [`State::plan`] what to do next, does the waiting and the I/O, and reports back.
+
+mod audience;
+mod feed;
+mod history;
+
+use std::{
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use parking_lot::{Mutex, MutexGuard};
+use tidings_link::{Link, LinkId, Route};
+use tidings_proto::{
+    Cell, Error, Micros,
+    link::{Query, Slice},
+    replica::{Diff, Replica, TooLarge},
+};
+use tokio::{sync::Notify, time::Instant};
+
+pub(crate) use self::audience::{Request, Slot};
+use self::{audience::Audience, feed::Feed};
+use crate::outbox::Outbox;
+
+/// What a topic counts for beyond its cells and history: its task and its tables.
+const TOPIC_OVERHEAD_BYTES: usize = 2048;
+
+/// How long a refused topic stays refused, so that asking again does not read it again.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
+
+pub(crate) struct Topic {
+    pub name: Arc<str>,
+    /// Tells the keeper to plan again.
+    pub replan: Arc<Notify>,
+    state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    audience: Audience,
+    feed: Feed,
+    replan: Arc<Notify>,
+    memory: Arc<Memory>,
+    charged_bytes: usize,
+    replica_bytes: u32,
+    /// The links that it is registered on, and the routers that it should be but is not.
+    links: Vec<Arc<Link>>,
+    unreached: Vec<String>,
+    last_delivery: Option<(LinkId, u64)>,
+    /// A delivery may have been missed since the last refresh began.
+    disturbed: bool,
+    is_refreshing: bool,
+    reread_at: Instant,
+    planned_expiry: Option<Micros>,
+    /// Since when it has had no subscriber, or has been refused.
+    idle_since: Option<Instant>,
+    pub is_evicted: bool,
+}
+
+/// The bytes that all of a proxy's topics hold.
+pub(crate) struct Memory {
+    pub used: AtomicUsize,
+    pub limit: usize,
+}
+
+pub(crate) enum Plan {
+    Evict,
+    /// `urgent` when a client is waiting for the result.
+    Refresh {
+        urgent: bool,
+    },
+    Wait(Instant),
+}
+
+impl Topic {
+    pub fn new(
+        name: Arc<str>,
+        window: Option<usize>,
+        replica_bytes: u32,
+        history_bytes: usize,
+        memory: Arc<Memory>,
+    ) -> Arc<Self> {
+        let replan = Arc::new(Notify::new());
+        memory.used.fetch_add(TOPIC_OVERHEAD_BYTES, Relaxed);
+        Arc::new_cyclic(|topic: &Weak<Self>| Self {
+            state: Mutex::new(State {
+                audience: Audience::new(topic.clone()),
+                feed: Feed::new(name.clone(), Replica::new(window, replica_bytes), history_bytes),
+                replan: replan.clone(),
+                memory,
+                charged_bytes: TOPIC_OVERHEAD_BYTES,
+                replica_bytes,
+                links: Vec::new(),
+                unreached: Vec::new(),
+                last_delivery: None,
+                disturbed: false,
+                is_refreshing: false,
+                reread_at: Instant::now(),
+                planned_expiry: None,
+                idle_since: None,
+                is_evicted: false,
+            }),
+            name,
+            replan,
+        })
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock()
+    }
+}
+
+/// What connections do.
+impl State {
+    pub fn subscribe(&mut self, outbox: Arc<Outbox>, request: Request) -> Result<Slot, Error> {
+        if let Some(refusal) = &self.feed.refusal {
+            return Err(refusal.clone());
+        }
+        self.idle_since = None;
+        let slot = self.audience.add(outbox, request, &mut self.feed);
+        self.replan_if_due();
+        Ok(slot)
+    }
+
+    /// Returns the id of the `subscribe` command if that has not been answered.
+    pub fn unsubscribe(&mut self, slot: Slot) -> Option<u32> {
+        let unanswered = self.audience.remove(slot);
+        if self.audience.is_empty() {
+            self.idle_since.get_or_insert_with(Instant::now);
+            self.replan.notify_one();
+        }
+        unanswered
+    }
+
+    /// Serves a subscriber whose outbox has room again. An error ends its subscription.
+    pub fn catch_up(&mut self, slot: Slot) -> Result<(), Error> {
+        self.audience.catch_up(slot, &mut self.feed);
+        self.feed.refusal.clone().map_or(Ok(()), Err)
+    }
+}
+
+/// What links do.
+impl State {
+    pub fn deliver(&mut self, from: LinkId, seq: u64, post: Vec<Cell>, now: Micros) {
+        if seq != 0
+            && let Some((link, last)) = self.last_delivery.replace((from, seq))
+            && link == from
+            && seq != last.wrapping_add(1)
+        {
+            tracing::warn!(topic = ?self.feed.topic, "deliveries skipped from {last} to {seq}");
+            self.disturb();
+        }
+        let change = self.feed.replica.apply(post, now);
+        self.publish(change);
+    }
+
+    /// The router list or a link has changed.
+    pub fn reroute(&mut self, route: &Route) {
+        let covered = self.unreached == route.unreached
+            && !self.links.iter().any(|link| link.is_closed())
+            && route.links.iter().all(|link| has(&self.links, link));
+        if covered {
+            self.unregister_outside(route);
+        } else {
+            self.disturb();
+        }
+    }
+
+    pub fn disturb(&mut self) {
+        self.disturbed = true;
+        self.replan.notify_one();
+        // Before the first read, subscribers hold nothing of this replica's to doubt.
+        if self.feed.replica.version().is_some() {
+            self.set_stale(true);
+        }
+    }
+}
+
+/// What the keeper does.
+impl State {
+    pub fn plan(&mut self, now: Instant, clock: Micros, linger: Duration) -> Plan {
+        if self.feed.replica.next_expiry().is_some_and(|at| at <= clock) {
+            let change = self.feed.replica.expire(clock);
+            self.publish(change);
+        }
+        let evict_at = self.evict_at(linger);
+        if evict_at.is_some_and(|at| at <= now) {
+            return Plan::Evict;
+        }
+        let may_refresh = !self.is_refreshing && self.feed.refusal.is_none();
+        let urgent = self.is_awaited();
+        if may_refresh && (urgent || self.disturbed || self.reread_at <= now) {
+            self.is_refreshing = true;
+            return Plan::Refresh { urgent };
+        }
+        self.planned_expiry = self.feed.replica.next_expiry();
+        // Looking at least once a minute bounds what a step of the wall clock can delay.
+        let patience = Duration::from_secs(60);
+        let expiry = self
+            .planned_expiry
+            .map(|at| now + patience.min(Duration::from_micros(at.saturating_sub(clock))));
+        let times = [evict_at, expiry, may_refresh.then_some(self.reread_at)];
+        Plan::Wait(times.into_iter().flatten().min().unwrap_or(now + patience))
+    }
+
+    /// Returns whether each new registration took effect. They are queued here, under the lock,
+    /// so that they keep their order with unregistrations.
+    pub fn register(&mut self, route: &Route) -> Vec<impl Future<Output = bool> + use<>> {
+        self.disturbed = false;
+        self.unregister_outside(route);
+        let new = route.links.iter().filter(|link| !has(&self.links, link));
+        let replies = new.map(|link| link.register(&self.feed.topic)).collect();
+        self.links.clone_from(&route.links);
+        self.unreached.clone_from(&route.unreached);
+        replies
+    }
+
+    pub fn begin_read(&mut self) -> Query {
+        self.feed.begin_read()
+    }
+
+    pub fn finish_read(&mut self, slice: Slice, route: &Route, now: Micros, reread_at: Instant) {
+        if !self.feed.replica.is_reading() {
+            return self.fail_refresh();
+        }
+        self.reread_at = reread_at;
+        let change = self.feed.finish_read(slice, now);
+        self.publish(change);
+        self.feed.is_stale = self.disturbed || !route.is_complete();
+        self.audience.serve_all(&mut self.feed);
+    }
+
+    pub fn fail_refresh(&mut self) {
+        self.feed.replica.abandon_read();
+        self.disturbed = true;
+        self.set_stale(true);
+    }
+
+    pub fn end_refresh(&mut self) {
+        self.is_refreshing = false;
+    }
+
+    /// Checks again that it is due, since a subscriber may have come after the plan.
+    pub fn evict(&mut self, now: Instant, linger: Duration) -> bool {
+        self.is_evicted = self.evict_at(linger).is_some_and(|at| at <= now);
+        if self.is_evicted {
+            self.unregister_outside(&Route::default());
+        }
+        self.is_evicted
+    }
+}
+
+impl State {
+    fn publish(&mut self, change: Result<Option<Diff>, TooLarge>) {
+        match change {
+            Ok(None) => {}
+            Ok(Some(diff)) => {
+                let frame = self.feed.record(diff);
+                self.audience.send(&frame, self.feed.seq);
+            }
+            Err(TooLarge) => self.refuse(Error::limit(format!(
+                "the topic holds more than {} bytes; give its namespace a window, or read it by pages",
+                self.replica_bytes
+            ))),
+        }
+        if !self.charge_memory() {
+            self.refuse(Memory::full());
+            self.charge_memory();
+        }
+        self.replan_if_due();
+    }
+
+    /// False if the topic grew while the proxy is past its limit.
+    fn charge_memory(&mut self) -> bool {
+        let bytes = TOPIC_OVERHEAD_BYTES + self.feed.bytes();
+        let before = std::mem::replace(&mut self.charged_bytes, bytes);
+        if bytes <= before {
+            self.memory.used.fetch_sub(before - bytes, Relaxed);
+            return true;
+        }
+        self.memory.used.fetch_add(bytes - before, Relaxed) + (bytes - before) <= self.memory.limit
+    }
+
+    fn refuse(&mut self, refusal: Error) {
+        tracing::warn!(topic = ?self.feed.topic, "subscriptions ended: {}", refusal.message);
+        self.feed.refuse(refusal);
+        self.audience.serve_all(&mut self.feed);
+        self.idle_since = Some(Instant::now());
+        self.replan.notify_one();
+    }
+
+    fn set_stale(&mut self, is_stale: bool) {
+        if std::mem::replace(&mut self.feed.is_stale, is_stale) != is_stale {
+            self.audience.serve_all(&mut self.feed);
+        }
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.feed.replica.needs_read() || self.feed.owes_read()
+    }
+
+    fn replan_if_due(&mut self) {
+        let next_expiry = self.feed.replica.next_expiry();
+        let sooner =
+            next_expiry.is_some_and(|at| self.planned_expiry.is_none_or(|planned| at < planned));
+        if sooner || (!self.is_refreshing && self.is_awaited()) {
+            self.replan.notify_one();
+        }
+    }
+
+    fn evict_at(&self, linger: Duration) -> Option<Instant> {
+        let worth_keeping = self.feed.replica.version().is_some() && !self.memory.is_past(50);
+        let stay = match self.feed.refusal {
+            Some(_) => REFUSAL_TIME,
+            None if worth_keeping => linger,
+            None => Duration::ZERO,
+        };
+        Some(self.idle_since? + stay)
+    }
+
+    fn unregister_outside(&mut self, route: &Route) {
+        for link in self.links.extract_if(.., |link| !has(&route.links, link)) {
+            link.unregister(&self.feed.topic);
+            self.last_delivery.take_if(|(from, _)| *from == link.id());
+        }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        self.memory.used.fetch_sub(self.charged_bytes, Relaxed);
+    }
+}
+
+impl Memory {
+    pub fn is_past(&self, percent: usize) -> bool {
+        self.used.load(Relaxed) > self.limit / 100 * percent
+    }
+
+    pub fn full() -> Error {
+        Error::unavailable("this proxy has no memory left for replicas")
+    }
+}
+
+fn has(links: &[Arc<Link>], link: &Link) -> bool {
+    links.iter().any(|other| other.id() == link.id())
+}

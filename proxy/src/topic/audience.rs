@@ -1,0 +1,167 @@
+//! A topic's subscribers, and what each is owed.
+//!
+//! Nothing is queued for a subscriber whose outbox is full. It is parked instead, and brought up
+//! to date in one step when its connection calls back.
+
+use std::sync::{Arc, Weak};
+
+use slab::Slab;
+use tidings_proto::{Fresh, Stale, Subscribed, replica::Version, server_frame::Body};
+
+use super::{Topic, feed::Feed};
+use crate::{frame::Frame, outbox::Outbox};
+
+pub(super) struct Audience {
+    topic: Weak<Topic>,
+    subscribers: Slab<Subscriber>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Slot(usize);
+
+/// A `subscribe` command.
+pub(crate) struct Request {
+    pub id: u32,
+    pub version: String,
+}
+
+struct Subscriber {
+    outbox: Arc<Outbox>,
+    progress: Progress,
+    is_parked: bool,
+    told_stale: bool,
+}
+
+enum Progress {
+    Unanswered(Box<Unanswered>),
+    Current,
+    /// It was given everything up to this `seq`.
+    Behind(u64),
+}
+
+struct Unanswered {
+    id: u32,
+    is_resuming: bool,
+    version: Option<Version>,
+    /// The read that must finish first.
+    read: u64,
+}
+
+impl Audience {
+    pub fn new(topic: Weak<Topic>) -> Self {
+        Self { topic, subscribers: Slab::new() }
+    }
+
+    pub fn add(&mut self, outbox: Arc<Outbox>, request: Request, feed: &mut Feed) -> Slot {
+        let (is_resuming, version) = (!request.version.is_empty(), request.version.parse().ok());
+        let read = if is_resuming { feed.read_needed_for(version) } else { 1 };
+        let progress = Progress::Unanswered(Box::new(Unanswered {
+            id: request.id,
+            is_resuming,
+            version,
+            read,
+        }));
+        let mut subscriber = Subscriber { outbox, progress, is_parked: false, told_stale: false };
+        subscriber.serve(feed, &self.topic);
+        Slot(self.subscribers.insert(subscriber))
+    }
+
+    /// Returns the id of its `subscribe` command if that has not been answered.
+    pub fn remove(&mut self, slot: Slot) -> Option<u32> {
+        let subscriber = self.subscribers.remove(slot.0);
+        if subscriber.is_parked
+            && let Some(topic) = self.topic.upgrade()
+        {
+            subscriber.outbox.cancel_call_back(&topic);
+        }
+        match subscriber.progress {
+            Progress::Unanswered(request) => Some(request.id),
+            _ => None,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.subscribers.is_empty()
+    }
+
+    /// The fan-out: no allocation and one uncontended lock for each subscriber.
+    pub fn send(&mut self, update: &Frame, seq: u64) {
+        for (_, subscriber) in &mut self.subscribers {
+            if matches!(subscriber.progress, Progress::Current)
+                && !subscriber.outbox.push_if_room(update)
+            {
+                subscriber.progress = Progress::Behind(seq - 1);
+                subscriber.park(&self.topic);
+            }
+        }
+    }
+
+    pub fn serve_all(&mut self, feed: &mut Feed) {
+        for (_, subscriber) in &mut self.subscribers {
+            subscriber.serve(feed, &self.topic);
+        }
+    }
+
+    pub fn catch_up(&mut self, slot: Slot, feed: &mut Feed) {
+        let subscriber = &mut self.subscribers[slot.0];
+        subscriber.is_parked = false;
+        subscriber.serve(feed, &self.topic);
+    }
+}
+
+impl Subscriber {
+    /// Queues whatever it is owed, which may be nothing.
+    fn serve(&mut self, feed: &mut Feed, topic: &Weak<Topic>) {
+        let is_owed_cells = match &self.progress {
+            Progress::Unanswered(request) => feed.has_read(request.read),
+            Progress::Current => false,
+            Progress::Behind(_) => true,
+        };
+        if feed.refusal.is_some() {
+            // Only its connection can end the subscription.
+            return self.park(topic);
+        } else if self.is_parked || (!is_owed_cells && self.told_stale == feed.is_stale) {
+            return;
+        } else if !self.outbox.has_room() {
+            return self.park(topic);
+        }
+        if is_owed_cells {
+            self.send_cells(feed);
+        }
+        if std::mem::replace(&mut self.told_stale, feed.is_stale) != feed.is_stale {
+            let topic = feed.topic.to_string();
+            let notice = if feed.is_stale {
+                Body::Stale(Stale { topic })
+            } else {
+                Body::Fresh(Fresh { topic })
+            };
+            self.outbox.push(Frame::push(notice));
+        }
+    }
+
+    fn send_cells(&mut self, feed: &mut Feed) {
+        let frames = match std::mem::replace(&mut self.progress, Progress::Current) {
+            Progress::Current => return,
+            Progress::Behind(seq) => feed.frames_for(Some(feed.seq - seq)),
+            Progress::Unanswered(request) => {
+                let age = request.version.and_then(|version| feed.age_of(version));
+                let frames = feed.frames_for(age);
+                let catch_up = if request.is_resuming { frames.len() as u32 } else { 0 };
+                self.outbox
+                    .push(Frame::reply(request.id, Body::Subscribed(Subscribed { catch_up })));
+                // That reply says "fresh" unless `stale` follows it.
+                self.told_stale &= !feed.is_stale;
+                frames
+            }
+        };
+        frames.into_iter().for_each(|frame| self.outbox.push(frame));
+    }
+
+    fn park(&mut self, topic: &Weak<Topic>) {
+        if !std::mem::replace(&mut self.is_parked, true)
+            && let Some(topic) = topic.upgrade()
+        {
+            self.outbox.call_back(topic);
+        }
+    }
+}

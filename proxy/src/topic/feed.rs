@@ -1,0 +1,158 @@
+//! A replica as clients see it: numbered frames, and what brings any copy up to date.
+
+use std::{collections::VecDeque, sync::Arc};
+
+use tidings_proto::{
+    Error, Micros, Snapshot, Update,
+    link::{Query, Slice},
+    replica::{Diff, Replica, TooLarge, Version},
+    server_frame::Body,
+};
+
+use super::history::History;
+use crate::frame::Frame;
+
+/// Versions remembered as older than the replica. A crowd that returns together shares a few.
+const PAST_VERSIONS: usize = 16;
+
+pub(super) struct Feed {
+    pub topic: Arc<str>,
+    pub replica: Replica,
+    pub seq: u64,
+    pub is_stale: bool,
+    /// Why the topic cannot be subscribed to.
+    pub refusal: Option<Error>,
+    /// The version at `seq`.
+    version: Option<Version>,
+    history: History,
+    snapshot: Option<Frame>,
+    past_versions: VecDeque<Version>,
+    /// Reads are numbered from 1.
+    read_begun: u64,
+    read_finished: u64,
+    read_promised: u64,
+}
+
+impl Feed {
+    pub fn new(topic: Arc<str>, replica: Replica, history_bytes: usize) -> Self {
+        Self {
+            topic,
+            replica,
+            seq: 0,
+            is_stale: false,
+            refusal: None,
+            version: None,
+            history: History::new(history_bytes),
+            snapshot: None,
+            past_versions: VecDeque::new(),
+            read_begun: 0,
+            read_finished: 0,
+            read_promised: 0,
+        }
+    }
+
+    pub fn record(&mut self, diff: Diff) -> Frame {
+        self.seq += 1;
+        self.snapshot = None;
+        let from = std::mem::replace(&mut self.version, self.replica.version());
+        let update = Frame::push(Body::Update(Update {
+            topic: self.topic.to_string(),
+            seq: self.seq,
+            cells: diff.cells,
+            version: self.version_text(),
+            more: self.replica.more(),
+            window_start: self.replica.window_start().map(str::to_owned),
+        }));
+        self.history.push(from.expect("only a loaded replica changes"), update.clone());
+        update
+    }
+
+    /// The frames for a copy that is `age` updates behind, or is of no known age.
+    pub fn frames_for(&mut self, age: Option<u64>) -> Vec<Frame> {
+        let missed =
+            age.and_then(|age| self.history.latest(age)).map(|updates| updates.cloned().collect());
+        missed.unwrap_or_else(|| vec![self.snapshot()])
+    }
+
+    /// The number of the first read whose result is sure to be no older than the client's copy.
+    /// An unknown version may come from a proxy that is ahead of this one.
+    pub fn read_needed_for(&mut self, version: Option<Version>) -> u64 {
+        let is_known = version.is_some_and(|version| {
+            self.version == Some(version)
+                || self.history.age_of(|old| old == version).is_some()
+                || self.past_versions.contains(&version)
+        });
+        if is_known {
+            return 1;
+        }
+        self.read_promised = self.read_begun + 1;
+        self.read_promised
+    }
+
+    pub fn has_read(&self, number: u64) -> bool {
+        self.read_finished >= number
+    }
+
+    pub fn owes_read(&self) -> bool {
+        self.read_promised > self.read_finished
+    }
+
+    /// How many updates behind a copy is. It must be known not to be ahead.
+    pub fn age_of(&mut self, version: Version) -> Option<u64> {
+        if self.version == Some(version) {
+            return Some(0);
+        }
+        if !self.past_versions.contains(&version) {
+            self.past_versions.truncate(PAST_VERSIONS - 1);
+            self.past_versions.push_front(version);
+        }
+        if self.version.is_some_and(|current| current.same_cells(version)) {
+            return Some(0);
+        }
+        // Only an exact match will do: replaying from an earlier visit to the same cells would
+        // show changes that the client has already seen undone.
+        self.history.age_of(|old| old == version)
+    }
+
+    pub fn begin_read(&mut self) -> Query {
+        self.read_begun += 1;
+        self.replica.begin_read(&self.topic)
+    }
+
+    pub fn finish_read(&mut self, slice: Slice, now: Micros) -> Result<Option<Diff>, TooLarge> {
+        let change = self.replica.finish_read(slice, now)?;
+        self.version = self.version.or(self.replica.version());
+        self.read_finished = self.read_begun;
+        Ok(change)
+    }
+
+    pub fn refuse(&mut self, refusal: Error) {
+        *self = Self {
+            refusal: Some(refusal),
+            ..Self::new(self.topic.clone(), Replica::new(None, 0), 0)
+        };
+    }
+
+    /// The cells count twice, for the snapshot that is kept until the next update.
+    pub fn bytes(&self) -> usize {
+        2 * self.replica.bytes() + self.history.bytes()
+    }
+
+    fn snapshot(&mut self) -> Frame {
+        let snapshot = self.snapshot.take().unwrap_or_else(|| {
+            Frame::push(Body::Snapshot(Snapshot {
+                topic: self.topic.to_string(),
+                seq: self.seq,
+                cells: self.replica.cells().collect(),
+                version: self.version_text(),
+                more: self.replica.more(),
+                window_start: self.replica.window_start().map(str::to_owned),
+            }))
+        });
+        self.snapshot.insert(snapshot).clone()
+    }
+
+    fn version_text(&self) -> String {
+        self.version.map(|version| version.to_string()).unwrap_or_default()
+    }
+}

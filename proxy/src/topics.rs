@@ -1,0 +1,155 @@
+//! All of a proxy's topics, and their tie to the routers.
+
+mod keeper;
+
+use std::sync::{Arc, atomic::AtomicUsize};
+
+use dashmap::{DashMap, Entry};
+use parking_lot::Mutex;
+use prost::Message;
+use tidings_link::{LinkId, Routers, Sink};
+use tidings_proto::{
+    Clock, Error,
+    link::{Delivery, Post},
+};
+use tokio::sync::Semaphore;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    Settings,
+    outbox::Outbox,
+    topic::{Memory, Request, Slot, Topic},
+};
+
+/// Reads under way that a client is waiting for. More wait their turn.
+const URGENT_READS: usize = 256;
+
+/// The same for refreshes after a fault, which come by the hundred thousand.
+const BACKGROUND_READS: usize = 64;
+
+pub(crate) struct Topics {
+    pub routers: Arc<Routers>,
+    by_name: DashMap<Arc<str>, Arc<Topic>>,
+    settings: Settings,
+    replica_bytes: u32,
+    clock: Arc<dyn Clock>,
+    memory: Arc<Memory>,
+    urgent_reads: Semaphore,
+    background_reads: Semaphore,
+    jitter: Mutex<fastrand::Rng>,
+    keepers: TaskTracker,
+    stopped: CancellationToken,
+}
+
+impl Topics {
+    pub fn new(
+        settings: Settings,
+        replica_bytes: u32,
+        routers: Arc<Routers>,
+        clock: Arc<dyn Clock>,
+        seed: u64,
+    ) -> Arc<Self> {
+        let topics = Arc::new(Self {
+            routers,
+            by_name: DashMap::new(),
+            memory: Arc::new(Memory { used: AtomicUsize::new(0), limit: settings.replicas_bytes }),
+            settings,
+            replica_bytes,
+            clock,
+            urgent_reads: Semaphore::new(URGENT_READS),
+            background_reads: Semaphore::new(BACKGROUND_READS),
+            jitter: Mutex::new(fastrand::Rng::with_seed(seed)),
+            keepers: TaskTracker::new(),
+            stopped: CancellationToken::new(),
+        });
+        topics.routers.deliver_to(Arc::<Self>::downgrade(&topics));
+        topics
+    }
+
+    pub async fn run(&self) {
+        self.stopped.run_until_cancelled(self.follow_routers()).await;
+        self.keepers.close();
+        self.keepers.wait().await;
+    }
+
+    pub fn stop(&self) {
+        self.stopped.cancel();
+    }
+
+    pub fn subscribe(
+        self: &Arc<Self>,
+        name: &str,
+        window: Option<usize>,
+        outbox: &Arc<Outbox>,
+        request: Request,
+    ) -> Result<(Arc<Topic>, Slot), Error> {
+        loop {
+            let topic = self.get(name).map_or_else(|| self.open(name, window), Ok)?;
+            let mut state = topic.lock();
+            if !state.is_evicted {
+                let slot = state.subscribe(outbox.clone(), request)?;
+                drop(state);
+                return Ok((topic, slot));
+            }
+        }
+    }
+
+    fn get(&self, name: &str) -> Option<Arc<Topic>> {
+        self.by_name.get(name).map(|topic| topic.clone())
+    }
+
+    fn open(self: &Arc<Self>, name: &str, window: Option<usize>) -> Result<Arc<Topic>, Error> {
+        // The rest is left for the topics already here to grow into.
+        if self.memory.is_past(90) {
+            return Err(Memory::full());
+        }
+        Ok(match self.by_name.entry(name.into()) {
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => {
+                let (name, history_bytes) = (entry.key().clone(), self.settings.history_bytes);
+                let topic = Topic::new(
+                    name,
+                    window,
+                    self.replica_bytes,
+                    history_bytes,
+                    self.memory.clone(),
+                );
+                self.keepers.spawn(self.clone().keep(topic.clone()));
+                entry.insert(topic).clone()
+            }
+        })
+    }
+
+    async fn follow_routers(&self) {
+        let mut views = self.routers.watch();
+        let mut version = views.borrow().version();
+        while views.changed().await.is_ok() {
+            let last = std::mem::replace(&mut version, views.borrow_and_update().version());
+            // In a list that was never seen here, any topic may have had another owner.
+            let missed_a_list = version != last && version != last + 1;
+            let mut topics: Vec<_> = self.by_name.iter().map(|topic| topic.clone()).collect();
+            // The map's order differs from run to run, which a seeded simulation cannot have.
+            topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+            for topic in topics {
+                {
+                    let mut state = topic.lock();
+                    if missed_a_list {
+                        state.disturb();
+                    }
+                    state.reroute(&self.routers.view().route(&topic.name));
+                }
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+    }
+}
+
+impl Sink for Topics {
+    fn deliver(&self, from: LinkId, delivery: Delivery) {
+        // The router decoded the same bytes before it stored them.
+        let Ok(post) = Post::decode(delivery.post) else { return };
+        if let Some(topic) = self.get(&post.topic) {
+            topic.lock().deliver(from, delivery.seq, post.cells, self.clock.now());
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The task that does one topic's waiting and I/O.
+
+use std::{future::pending, sync::Arc, time::Duration};
+
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Topics;
+use crate::topic::{Plan, Topic};
+
+/// The rest after a read is as long as the read took, within these bounds, so that nothing that a
+/// client or a writer does can keep the store busy with one topic.
+const SHORTEST_REST: Duration = Duration::from_millis(5);
+const LONGEST_REST: Duration = Duration::from_secs(1);
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+impl Topics {
+    pub(super) async fn keep(self: Arc<Self>, topic: Arc<Topic>) {
+        let mut refresh: Option<BoxFuture<'_, ()>> = None;
+        let linger = self.settings.linger;
+        loop {
+            let plan = topic.lock().plan(Instant::now(), self.clock.now(), linger);
+            match plan {
+                Plan::Evict => {
+                    // Under the map's lock, so that a successor registers after this unregisters.
+                    let evict =
+                        |_: &_, topic: &Arc<Topic>| topic.lock().evict(Instant::now(), linger);
+                    if self.by_name.remove_if(&topic.name, evict).is_some() {
+                        return;
+                    }
+                }
+                Plan::Refresh { urgent } => refresh = Some(self.refresh(&topic, urgent).boxed()),
+                Plan::Wait(until) => tokio::select! {
+                    biased;
+                    () = self.stopped.cancelled() => return,
+                    () = finish(&mut refresh) => topic.lock().end_refresh(),
+                    () = topic.replan.notified() => {}
+                    () = sleep_until(until) => {}
+                },
+            }
+        }
+    }
+
+    async fn refresh(&self, topic: &Topic, urgent: bool) {
+        let turn = if urgent { &self.urgent_reads } else { &self.background_reads }.acquire().await;
+        let started = Instant::now();
+        let succeeded = self.register_and_read(topic).await;
+        drop(turn);
+        if succeeded {
+            return sleep(started.elapsed().clamp(SHORTEST_REST, LONGEST_REST)).await;
+        }
+        topic.lock().fail_refresh();
+        // Waiting in turns bounds the rate of retries however many topics have failed.
+        let mut views = self.routers.watch();
+        let retry_turn = async {
+            let _turn = self.background_reads.acquire().await;
+            sleep(RETRY_INTERVAL).await;
+        };
+        tokio::select! {
+            biased;
+            _ = views.changed() => {}
+            () = retry_turn => {}
+        }
+    }
+
+    /// Once the registrations are in place, any write that the read misses will be delivered.
+    async fn register_and_read(&self, topic: &Topic) -> bool {
+        let (route, registrations) = {
+            let mut state = topic.lock();
+            let route = self.routers.view().route(&topic.name);
+            let registrations = state.register(&route);
+            (route, registrations)
+        };
+        if route.links.is_empty() || join_all(registrations).await.contains(&false) {
+            return false;
+        }
+        let (query, started) = (topic.lock().begin_read(), Instant::now());
+        let Ok(slice) = self.routers.read(query).await else { return false };
+
+        let routine =
+            started + self.settings.reread_interval.mul_f64(0.5 + self.jitter.lock().f64());
+        let reread_at =
+            route.settles_at.filter(|&at| at > started).map_or(routine, |at| at.min(routine));
+        topic.lock().finish_read(slice, &route, self.clock.now(), reread_at);
+        true
+    }
+}
+
+async fn finish(refresh: &mut Option<BoxFuture<'_, ()>>) {
+    match refresh {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+    *refresh = None;
+}

@@ -1,0 +1,49 @@
+//! Decides, once a heartbeat, whether a client is still there. Deliveries read no clock for it.
+
+use std::time::Duration;
+
+use tidings_proto::Error;
+use tokio::time::Instant;
+
+/// Heartbeats in a row that a client may be silent or stuck.
+const PATIENCE: u8 = 3;
+
+pub(super) struct Pulse {
+    interval: Duration,
+    due: Instant,
+    silent: u8,
+    stuck: u8,
+}
+
+/// What a socket did since the last heartbeat.
+#[derive(Default, Clone, Copy)]
+pub(super) struct Activity {
+    /// The client sent something, or made room in a full socket.
+    pub heard: bool,
+    /// Data is waiting and none has left.
+    pub stuck: bool,
+}
+
+impl Pulse {
+    pub fn new(interval: Duration, now: Instant) -> Self {
+        Self { interval, due: now + interval, silent: 0, stuck: 0 }
+    }
+
+    pub fn due(&self) -> Instant {
+        self.due
+    }
+
+    /// Says whether to ping.
+    pub fn beat(&mut self, now: Instant, activity: Activity) -> Result<bool, Error> {
+        self.due = now + self.interval;
+        self.silent = if activity.heard { 0 } else { self.silent + 1 };
+        self.stuck = if activity.stuck { self.stuck + 1 } else { 0 };
+        if self.stuck >= PATIENCE {
+            Err(Error::unavailable("the client stopped reading"))
+        } else if self.silent >= PATIENCE {
+            Err(Error::unavailable("the client stopped answering pings"))
+        } else {
+            Ok(self.silent > 0)
+        }
+    }
+}
