@@ -15,3 +15,8 @@ pub use tidings_proto::{
     Cell, ClusterStatus, Code, Error, Event, Limits, Page, ReadRequest, RouterReport, RouterState,
     RouterStatus, Scope,
 };
+
+/// Compiles the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/rust-sdk.md")]
+struct Manual;

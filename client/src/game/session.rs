@@ -9,6 +9,8 @@ mod calls;
 mod connection;
 mod credential;
 mod queue;
+#[cfg(test)]
+mod tests;
 mod topics;
 
 use std::{collections::VecDeque, time::Duration};
