@@ -1,5 +1,6 @@
 //! Where Tidings keeps cells: one trait, an embedded backend and a CQL one.
 
+mod cql;
 mod embedded;
 mod slice;
 
@@ -8,6 +9,7 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use tidings_proto::link::{Lease, Post, Query, Slice, Topology};
 
+pub use self::cql::{CqlConfig, CqlError, CqlStore};
 pub use self::embedded::{EmbeddedStore, OpenError};
 
 #[async_trait]

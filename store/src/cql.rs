@@ -1,0 +1,116 @@
+//! The store of a cluster, on ScyllaDB or Cassandra. docs/database.md describes its tables.
+
+mod bounds;
+mod config;
+mod connection;
+mod layout;
+mod pages;
+mod read;
+mod registry;
+mod replication;
+mod retry;
+mod schema;
+mod skip;
+mod statements;
+mod write;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use tidings_proto::{
+    Clock,
+    link::{Post, Query, Slice},
+};
+
+pub use self::config::CqlConfig;
+use self::{
+    bounds::KnownBounds,
+    connection::{Connection, Dialer},
+    statements::Statements,
+};
+use crate::{Store, StoreError};
+
+/// The database gives up on a write after 2 s by default. The rest allows for its queues.
+const SETTLE_TIME: Duration = Duration::from_secs(5);
+
+pub struct CqlStore {
+    connection: Connection,
+    statements: Statements,
+    known_bounds: KnownBounds,
+    retention: Duration,
+    clock: Arc<dyn Clock>,
+    rows_read: AtomicU64,
+    statements_written: AtomicU64,
+}
+
+/// Why the store did not open. No message holds the password.
+#[derive(Debug, thiserror::Error)]
+pub enum CqlError {
+    /// Correct the settings.
+    #[error("{0}")]
+    Config(String),
+    /// The database is out of reach, or refused the login or a statement.
+    #[error("{0}")]
+    Database(String),
+    /// The keyspace has another format, or replication that is unsafe on this cluster.
+    #[error("{0}")]
+    Keyspace(String),
+}
+
+impl CqlStore {
+    /// Creates the keyspace and its tables if need be. Several servers may do so at once.
+    pub async fn connect(
+        config: &CqlConfig,
+        marker_retention: Duration,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, CqlError> {
+        let dialer = Dialer::new(config)?;
+        let schema = schema::ensure(&dialer.dial().await?, config, marker_retention).await?;
+        Ok(Self {
+            connection: Connection::open(dialer.within(schema.datacenter)).await?,
+            statements: schema.statements,
+            known_bounds: KnownBounds::default(),
+            retention: schema.retention,
+            clock,
+            rows_read: AtomicU64::new(0),
+            statements_written: AtomicU64::new(0),
+        })
+    }
+
+    /// How many rows reads have fetched so far.
+    pub fn rows_read(&self) -> u64 {
+        self.rows_read.load(Ordering::Relaxed)
+    }
+
+    /// How many statements posts have become so far, not counting retries.
+    pub fn statements_written(&self) -> u64 {
+        self.statements_written.load(Ordering::Relaxed)
+    }
+}
+
+#[async_trait]
+impl Store for CqlStore {
+    async fn write(&self, post: Arc<Post>) -> Result<(), StoreError> {
+        write::write(self, &post).await
+    }
+
+    async fn read(&self, query: &Query) -> Result<Slice, StoreError> {
+        read::read(self, query).await
+    }
+
+    fn settle_time(&self) -> Duration {
+        SETTLE_TIME
+    }
+}
+
+impl CqlError {
+    fn database(doing: &str, cause: impl std::fmt::Display) -> Self {
+        Self::Database(format!("cannot {doing}: {cause}"))
+    }
+}

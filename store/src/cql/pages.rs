@@ -1,0 +1,73 @@
+//! Fetching the rows of a `SELECT`, a page at a time.
+
+use std::{ops::ControlFlow, sync::atomic::Ordering};
+
+use scylla::{
+    deserialize::row::DeserializeRow, response::PagingState, serialize::row::SerializeRow,
+    statement::prepared::PreparedStatement,
+};
+
+use super::{
+    CqlStore,
+    retry::{BUDGET, read_failed, retry, unreadable},
+};
+use crate::StoreError;
+
+/// The most rows in one request. Cassandra does not cut a page by its bytes, and fails one that
+/// crosses too many tombstones.
+pub const PAGE_ROWS: usize = 1024;
+
+pub struct Pages<'a, V> {
+    store: &'a CqlStore,
+    statement: PreparedStatement,
+    values: V,
+    next: Option<PagingState>,
+}
+
+impl<'a, V: SerializeRow + Sync> Pages<'a, V> {
+    pub fn new(store: &'a CqlStore, statement: &PreparedStatement, values: V) -> Self {
+        Self { store, statement: statement.clone(), values, next: Some(PagingState::start()) }
+    }
+
+    /// Returns up to `rows` more, and none only at the end: ScyllaDB's empty pages are passed over.
+    pub async fn next<R>(&mut self, rows: usize) -> Result<Vec<R>, StoreError>
+    where
+        R: for<'f> DeserializeRow<'f, 'f>,
+    {
+        self.statement.set_page_size(rows.clamp(1, PAGE_ROWS) as i32);
+        while let Some(state) = self.next.take() {
+            let session = self.store.connection.session();
+            let fetch =
+                || session.execute_single_page(&self.statement, &self.values, state.clone());
+            let (result, more) = retry(BUDGET, fetch).await.map_err(read_failed)?;
+            if let ControlFlow::Continue(next) = more.into_paging_control_flow() {
+                self.next = Some(next);
+            }
+            let page = result.into_rows_result().map_err(unreadable)?;
+            if page.rows_num() > 0 {
+                self.store.rows_read.fetch_add(page.rows_num() as u64, Ordering::Relaxed);
+                return page
+                    .rows()
+                    .map_err(unreadable)?
+                    .map(|row| row.map_err(unreadable))
+                    .collect();
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.next.is_none()
+    }
+
+    pub async fn all<R>(mut self) -> Result<Vec<R>, StoreError>
+    where
+        R: for<'f> DeserializeRow<'f, 'f>,
+    {
+        let mut rows = Vec::new();
+        while !self.is_done() {
+            rows.append(&mut self.next(PAGE_ROWS).await?);
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,63 @@
+//! The router list and the leases. Conditional writes touch only the `topology` table.
+
+use async_trait::async_trait;
+use prost::Message;
+use scylla::value::{CqlValue, Row};
+use tidings_proto::link::{Lease, Topology};
+
+use super::{
+    CqlStore,
+    pages::Pages,
+    retry::{BUDGET, once, retry, unreadable},
+};
+use crate::{Registry, StoreError};
+
+pub const LEASE_TTL_SECONDS: u64 = 3600;
+
+/// Each table has this one partition.
+const ID: i32 = 0;
+
+#[async_trait]
+impl Registry for CqlStore {
+    /// Not a serial read, which would contend with swaps and with every other reader. A quorum
+    /// read repairs a quorum before it answers, and so versions do not go back.
+    async fn topology(&self) -> Result<Topology, StoreError> {
+        let mut rows: Vec<(Vec<u8>,)> =
+            Pages::new(self, &self.statements.topology, (ID,)).all().await?;
+        Topology::decode(&rows.pop().unwrap_or_default().0[..]).map_err(unreadable)
+    }
+
+    async fn swap_topology(&self, next: &Topology) -> Result<bool, StoreError> {
+        let (session, statements) = (self.connection.session(), &self.statements);
+        let list = next.encode_to_vec();
+        let result = match next.version.cast_signed() {
+            ..=0 => return Ok(false),
+            1 => once(session.execute_unpaged(&statements.first_topology, (ID, list))).await?,
+            version => {
+                let values = (version, list, ID, version - 1);
+                once(session.execute_unpaged(&statements.swap_topology, values)).await?
+            }
+        };
+        // The databases differ in which columns follow the first.
+        let row = result.into_rows_result().ok().and_then(|rows| rows.first_row::<Row>().ok());
+        match row.as_ref().and_then(|row| row.columns.first()) {
+            Some(Some(CqlValue::Boolean(applied))) => Ok(*applied),
+            _ => Err(StoreError::Unknown("the database did not say how a swap ended".into())),
+        }
+    }
+
+    async fn renew_lease(&self, router: &str, lease: &Lease) -> Result<(), StoreError> {
+        let (session, values) = (self.connection.session(), (lease.encode_to_vec(), ID, router));
+        retry(BUDGET, || session.execute_unpaged(&self.statements.renew_lease, &values)).await?;
+        Ok(())
+    }
+
+    async fn leases(&self) -> Result<Vec<(String, Lease)>, StoreError> {
+        let rows: Vec<(String, Vec<u8>)> =
+            Pages::new(self, &self.statements.leases, (ID,)).all().await?;
+        let decode = |(router, lease): (_, Vec<u8>)| {
+            Ok((router, Lease::decode(&lease[..]).map_err(unreadable)?))
+        };
+        rows.into_iter().map(decode).collect()
+    }
+}

@@ -1,0 +1,179 @@
+//! Creating the keyspace and its tables, and checking those that exist.
+
+use std::time::Duration;
+
+use scylla::{
+    client::session::Session,
+    policies::load_balancing::{NodeIdentifier, SingleTargetLoadBalancingPolicy},
+    statement::Statement,
+};
+
+use super::{
+    CqlConfig, CqlError,
+    layout::MAX_TTL_SECONDS,
+    registry::LEASE_TTL_SECONDS,
+    replication::Placement,
+    retry::{BUDGET, retry},
+    statements::Statements,
+};
+
+const FORMAT_VERSION: i32 = 1;
+
+/// A table that another server is creating is listed a moment before it can be used.
+const ATTEMPTS: u32 = 20;
+const PAUSE: Duration = Duration::from_millis(250);
+
+pub struct Schema {
+    pub datacenter: String,
+    /// How long to keep markers: as configured, but no less than the table keeps tombstones.
+    pub retention: Duration,
+    pub statements: Statements,
+}
+
+pub async fn ensure(
+    session: &Session,
+    config: &CqlConfig,
+    retention: Duration,
+) -> Result<Schema, CqlError> {
+    let placement = Placement::new(&session.get_cluster_state(), config)?;
+    let setup = Setup { session, keyspace: &config.keyspace, placement: &placement };
+    for _ in 1..ATTEMPTS {
+        match setup.run(retention).await {
+            Err(CqlError::Database(cause)) => tracing::debug!(cause, "the keyspace is not ready"),
+            settled => return settled,
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+    setup.run(retention).await
+}
+
+struct Setup<'a> {
+    session: &'a Session,
+    keyspace: &'a str,
+    placement: &'a Placement,
+}
+
+impl Setup<'_> {
+    async fn run(&self, retention: Duration) -> Result<Schema, CqlError> {
+        self.keyspace().await?;
+        self.format().await?;
+        Ok(Schema {
+            datacenter: self.placement.datacenter.clone(),
+            retention: self.tables(retention).await?,
+            statements: Statements::prepare(self.session, self.keyspace).await?,
+        })
+    }
+
+    async fn keyspace(&self) -> Result<(), CqlError> {
+        let Self { session, keyspace, placement } = self;
+        if session.get_cluster_state().get_keyspace(keyspace).is_none() {
+            let replication = placement.to_cql();
+            self.create(format!(
+                "CREATE KEYSPACE IF NOT EXISTS \"{keyspace}\" WITH replication = {replication}"
+            ))
+            .await?;
+        }
+        match session.get_cluster_state().get_keyspace(keyspace) {
+            Some(found) => placement.check(keyspace, &found.strategy),
+            None => Err(CqlError::database("create the keyspace", "it did not appear")),
+        }
+    }
+
+    /// Each version is a row of its own, so two releases that start at once notice each other.
+    async fn format(&self) -> Result<(), CqlError> {
+        let keyspace = self.keyspace;
+        self.table("format", "(version int PRIMARY KEY)").await?;
+        let select = format!("SELECT version FROM \"{keyspace}\".format");
+        let mut versions = self.numbers(&select).await?;
+        if versions.is_empty() {
+            let insert =
+                format!("INSERT INTO \"{keyspace}\".format (version) VALUES ({FORMAT_VERSION})");
+            retry(BUDGET, || self.session.query_unpaged(insert.as_str(), ()))
+                .await
+                .map_err(|error| CqlError::database("record the format", error))?;
+            versions = self.numbers(&select).await?;
+        }
+        match versions.into_iter().find(|&version| version != FORMAT_VERSION) {
+            None => Ok(()),
+            Some(other) => Err(CqlError::Keyspace(format!(
+                "keyspace {keyspace} is in format {other}, and this release of Tidings reads only \
+                 format {FORMAT_VERSION}"
+            ))),
+        }
+    }
+
+    async fn tables(&self, retention: Duration) -> Result<Duration, CqlError> {
+        let grace = retention.as_secs().min(MAX_TTL_SECONDS);
+        let cells = "(topic text, slot bigint, key blob, field blob, state blob, \
+                     least blob static, greatest blob static, \
+                     newest map<bigint, bigint> static, \
+                     PRIMARY KEY (topic, slot, key, field))";
+        self.table("cells", &format!("{cells} WITH {}", self.keep_tombstones(grace))).await?;
+        self.table("topology", "(id int PRIMARY KEY, version bigint, list blob)").await?;
+        let leases = "(id int, router text, lease blob, PRIMARY KEY (id, router))";
+        let options = self.keep_tombstones(LEASE_TTL_SECONDS / 2);
+        self.table("leases", &format!("{leases} WITH {options}")).await?;
+
+        let select = format!(
+            "SELECT gc_grace_seconds FROM system_schema.tables \
+             WHERE keyspace_name = '{}' AND table_name = 'cells'",
+            self.keyspace
+        );
+        let found = self.numbers(&select).await?.pop().map_or(grace, |s| s.unsigned_abs().into());
+        if found != grace {
+            tracing::warn!(
+                "gc_grace_seconds of {}.cells is {found}, but the marker retention is {grace} s; \
+                 docs/database.md says how to bring them together",
+                self.keyspace
+            );
+        }
+        // Cassandra counts a row whose TTL has ended as a tombstone, unless that TTL was longer.
+        Ok(retention.max(Duration::from_secs(found)))
+    }
+
+    /// ScyllaDB, known by its shards, ignores `gc_grace_seconds` unless it is told otherwise.
+    fn keep_tombstones(&self, seconds: u64) -> String {
+        let cluster = self.session.get_cluster_state();
+        let is_scylla = cluster.get_nodes_info().iter().any(|node| node.sharder().is_some());
+        let mode = if is_scylla { " AND tombstone_gc = {'mode': 'timeout'}" } else { "" };
+        format!("gc_grace_seconds = {seconds}{mode}")
+    }
+
+    /// Sends nothing if the table exists, so that a server needs no right to create.
+    async fn table(&self, name: &str, definition: &str) -> Result<(), CqlError> {
+        let (cluster, keyspace) = (self.session.get_cluster_state(), self.keyspace);
+        if cluster.get_keyspace(keyspace).is_some_and(|found| found.tables.contains_key(name)) {
+            return Ok(());
+        }
+        self.create(format!("CREATE TABLE IF NOT EXISTS \"{keyspace}\".{name} {definition}")).await
+    }
+
+    /// Every server sends these to the same node: two Cassandra nodes that create one table at
+    /// once give it different ids, and lose what is written under the loser.
+    async fn create(&self, cql: String) -> Result<(), CqlError> {
+        let doing = format!("create keyspace {} and its tables", self.keyspace);
+        let cluster = self.session.get_cluster_state();
+        let connected = cluster.get_nodes_info().iter().filter(|node| node.is_connected());
+        let id = connected.map(|node| node.host_id).min();
+        let id = id.ok_or_else(|| CqlError::database(&doing, "no node is connected"))?;
+        let mut statement = Statement::new(cql);
+        let policy = SingleTargetLoadBalancingPolicy::new(NodeIdentifier::HostId(id), None);
+        statement.set_load_balancing_policy(Some(policy));
+        let run = async {
+            self.session.query_unpaged(statement, ()).await?;
+            // The driver waits by itself only if this server, and not another, made the change.
+            self.session.await_schema_agreement().await?;
+            Ok(self.session.refresh_metadata().await?)
+        };
+        run.await.map_err(|error: scylla::errors::ExecutionError| CqlError::database(&doing, error))
+    }
+
+    async fn numbers(&self, select: &str) -> Result<Vec<i32>, CqlError> {
+        let run = async || -> Result<_, Box<dyn std::error::Error + Send + Sync>> {
+            let result = retry(BUDGET, || self.session.query_unpaged(select, ())).await?;
+            let rows = result.into_rows_result()?;
+            Ok(rows.rows::<(i32,)>()?.map(|row| row.map(|(n,)| n)).collect::<Result<_, _>>()?)
+        };
+        run().await.map_err(|error| CqlError::database("check the keyspace", error))
+    }
+}

@@ -1,0 +1,16 @@
+//! The CQL store, on the real database that TIDINGS_TEST_CQL names.
+
+#[path = "../conformance/mod.rs"]
+mod conformance;
+mod database;
+
+use std::sync::Arc;
+
+use tidings_proto::ManualClock;
+use tidings_store::Store;
+
+conformance::suite!(open);
+
+async fn open(clock: Arc<ManualClock>) -> (Arc<dyn Store>, ()) {
+    (database::shared(clock).await, ())
+}
