@@ -11,15 +11,19 @@
 //! Where that leaves it unable to tell whether a post wins, it holds the post back and asks for a
 //! read instead of guessing.
 
+mod deletions;
 mod state;
 mod version;
 
 use std::mem;
 
-use self::state::{Before, State, Verdict};
 pub use self::version::Version;
+use self::{
+    deletions::Deletions,
+    state::{Before, State},
+};
 use crate::{
-    Cell, Micros, Scope,
+    Cell, Micros,
     link::{Query, Slice},
 };
 
@@ -34,14 +38,19 @@ pub struct Replica {
     shown: Option<Shown>,
     /// Posts since the read under way began. Its answer may or may not include them.
     reading: Option<Backlog>,
-    /// Deletions below the window from posts that were held back, and their weight.
-    held_deletions: (Vec<Cell>, usize),
+    /// From posts that were held back. A read would not show those that fall below the window.
+    held: Deletions,
     in_doubt: bool,
+    /// A read's answer could not be used. Holding every post back makes sure that the next can.
+    holds_all: bool,
     /// The latest time seen, so that a clock stepping back revives nothing.
     now: Micros,
 }
 
 /// What subscribers must apply to keep up. Keys before the new window start leave silently.
+///
+/// Deletions below the window come as they were posted, so they may be repeats or too old: each
+/// removes only cells whose `ts` is not greater than its own.
 #[derive(Debug, Default)]
 pub struct Diff {
     pub cells: Vec<Cell>,
@@ -56,11 +65,12 @@ struct Shown {
     window_start: Option<String>,
 }
 
-#[derive(Default)]
 struct Backlog {
     /// Each with whether subscribers were given it.
     posts: Vec<(Vec<Cell>, bool)>,
     bytes: usize,
+    /// How many deletions were held when the read began.
+    held_before: usize,
 }
 
 impl Replica {
@@ -71,32 +81,30 @@ impl Replica {
             state: State::default(),
             shown: None,
             reading: None,
-            held_deletions: Default::default(),
+            held: Deletions::default(),
             in_doubt: false,
+            holds_all: false,
             now: 0,
         }
     }
 
     pub fn apply(&mut self, post: Vec<Cell>, now: Micros) -> Result<Option<Diff>, TooLarge> {
         self.now = self.now.max(now);
-        let sure = self.shown.is_some() && self.state.is_sure_of(&post, self.now);
+        let sure =
+            self.shown.is_some() && !self.holds_all && self.state.is_sure_of(&post, self.now);
         self.remember(&post, sure);
-        let below = post.iter().filter(|cell| self.is_deletion_below_window(cell)).cloned().collect();
         if !sure {
             self.in_doubt |= self.reading.is_none();
-            self.hold_deletions(below);
+            self.hold(&post);
             return Ok(None);
         }
-        let mut before = Before::new();
-        for cell in post {
-            match self.state.judge(&cell, self.now) {
-                Verdict::Wins => self.state.merge(cell, self.now, &mut before),
-                Verdict::Loses | Verdict::Outside => {}
-                // A tie with an earlier cell of the same post.
-                Verdict::Unsure => self.in_doubt = true,
-            }
+        let mut deletions = Deletions::default();
+        if self.window.is_some() {
+            deletions.add(&post);
         }
-        self.publish(before, below)
+        let mut before = Before::new();
+        self.in_doubt |= !self.state.merge_post(post, self.now, &mut before);
+        self.publish(before, deletions)
     }
 
     pub fn expire(&mut self, now: Micros) -> Result<Option<Diff>, TooLarge> {
@@ -104,11 +112,11 @@ impl Replica {
         if self.shown.is_none() {
             return Ok(None);
         }
-        self.publish(Before::new(), Vec::new())
+        self.publish(Before::new(), Deletions::default())
     }
 
     pub fn begin_read(&mut self, topic: &str) -> Query {
-        self.reading = Some(Backlog::default());
+        self.reading = Some(Backlog { posts: Vec::new(), bytes: 0, held_before: self.held.len() });
         self.in_doubt = false;
         Query {
             topic: topic.to_owned(),
@@ -129,24 +137,29 @@ impl Replica {
 
     /// Takes the store's word for everything before the read began. The first read gives no diff.
     /// Nothing changes if the read was abandoned, which [`Replica::is_reading`] tells beforehand.
+    /// Nor does it if the answer cannot be squared with a post that subscribers were given
+    /// meanwhile; the replica then needs one more read.
     pub fn finish_read(&mut self, slice: Slice, now: Micros) -> Result<Option<Diff>, TooLarge> {
         self.now = self.now.max(now);
         let Some(backlog) = self.reading.take() else { return Ok(None) };
         if slice.next.as_ref().is_some_and(|next| next.field.is_some()) {
             return Err(TooLarge);
         }
-        let old = mem::replace(&mut self.state, State::from_slice(slice, self.now));
-        for (post, was_given) in backlog.posts {
-            self.replay(post, was_given, &old);
-        }
+        let Some((state, deletions)) = self.replay(State::from_slice(slice, self.now), backlog)
+        else {
+            (self.in_doubt, self.holds_all) = (true, true);
+            return self.expire(now);
+        };
+        self.holds_all = false;
+        let old = mem::replace(&mut self.state, state);
         if self.shown.is_none() {
             let window_start = self.window_start_now();
-            self.shown = Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
-            return self.publish(Before::new(), Vec::new()).map(|_| None);
+            self.shown =
+                Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
+            return self.publish(Before::new(), Deletions::default()).map(|_| None);
         }
         let before = self.state.before_from(old);
-        let (below, _) = mem::take(&mut self.held_deletions);
-        self.publish(before, below)
+        self.publish(before, deletions)
     }
 
     pub fn is_reading(&self) -> bool {
@@ -196,48 +209,49 @@ impl Replica {
         }
     }
 
-    fn is_deletion_below_window(&self, cell: &Cell) -> bool {
-        cell.delete
-            && self.state.edge().is_some()
-            && match self.state.judge(cell, self.now) {
-                Verdict::Outside => true,
-                Verdict::Wins => cell.scope() == Scope::Topic,
-                Verdict::Loses | Verdict::Unsure => false,
-            }
-    }
-
-    fn hold_deletions(&mut self, deletions: Vec<Cell>) {
-        let (held, bytes) = &mut self.held_deletions;
+    fn hold(&mut self, post: &[Cell]) {
         // They concern only pages that a client has kept, so past the limit they are let go.
-        if *bytes <= self.max_bytes as usize {
-            *bytes += deletions.iter().map(Cell::weight).sum::<usize>();
-            held.extend(deletions);
+        if self.window.is_some() && self.held.bytes() <= self.max_bytes as usize {
+            self.held.add(post);
         }
     }
 
-    fn replay(&mut self, post: Vec<Cell>, was_given: bool, old: &State) {
-        if !was_given && !self.state.is_sure_of(&post, self.now) {
-            self.in_doubt = true;
-            return;
-        }
-        for cell in post {
-            let verdict = self.state.judge(&cell, self.now);
-            self.in_doubt |= verdict == Verdict::Unsure;
-            // What subscribers already hold stays until the next read settles it.
-            if verdict == Verdict::Wins || (verdict == Verdict::Unsure && old.holds(&cell)) {
-                self.state.merge(cell, self.now, &mut Before::new());
+    /// Brings a read's answer up to date. Also returns the deletions that are no longer held.
+    fn replay(&mut self, mut state: State, backlog: Backlog) -> Option<(State, Deletions)> {
+        let (mut taken, mut still_held) = (Deletions::default(), Vec::new());
+        for (post, was_given) in backlog.posts {
+            match (state.is_sure_of(&post, self.now), was_given) {
+                (false, true) => return None,
+                (false, false) => still_held.push(post),
+                (true, _) => {
+                    taken.add(if was_given { &[] } else { &post });
+                    self.in_doubt |= !state.merge_post(post, self.now, &mut Before::new());
+                }
             }
         }
+        let deletions = mem::take(&mut self.held).first(backlog.held_before).then(taken);
+        for post in still_held {
+            self.in_doubt = true;
+            self.hold(&post);
+        }
+        Some((state, deletions))
     }
 
     /// Works out what subscribers are owed, given how the changed cells stood before.
-    fn publish(&mut self, mut before: Before, mut cells: Vec<Cell>) -> Result<Option<Diff>, TooLarge> {
+    fn publish(
+        &mut self,
+        mut before: Before,
+        deletions: Deletions,
+    ) -> Result<Option<Diff>, TooLarge> {
         self.state.expire(self.now, &mut before);
         let window_start = self.window_start_now();
         let moved = window_start.as_deref() != self.window_start();
-        let (new, old) = (window_start.as_deref().unwrap_or_default(), self.window_start().unwrap_or_default());
+        let (new, old) =
+            (window_start.as_deref().unwrap_or_default(), self.window_start().unwrap_or_default());
 
-        cells.extend(self.state.changes(before, new.max(old)));
+        // Keys that slide out now are among the changes, unless a read has left them behind.
+        let is_below = |key: &str| key < old || (key < new && !self.state.covers(key));
+        let mut cells = deletions.below_window(is_below, self.state.changes(before, new.max(old)));
         if new < old {
             cells.extend(self.state.cells(new, Some(old)));
         }
@@ -248,7 +262,8 @@ impl Replica {
         if cells.is_empty() && !moved {
             return Ok(None);
         }
-        self.shown = Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
+        self.shown =
+            Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
         Ok(Some(Diff { cells }))
     }
 

@@ -38,11 +38,13 @@ pub(super) struct State {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Verdict {
+enum Verdict {
     Wins,
     Loses,
-    /// Only the store can tell.
-    Unsure,
+    /// It ties with a value and one of them expires, which only the store can settle.
+    Tied,
+    /// A marker that only the store has may cover it.
+    UnderFloor,
     /// Its key is before the edge.
     Outside,
 }
@@ -81,10 +83,25 @@ impl State {
     }
 
     pub fn is_sure_of(&self, post: &[Cell], now: Micros) -> bool {
-        post.iter().all(|cell| self.judge(cell, now) != Verdict::Unsure)
+        post.iter()
+            .all(|cell| !matches!(self.judge(cell, now), Verdict::Tied | Verdict::UnderFloor))
     }
 
-    pub fn judge(&self, cell: &Cell, now: Micros) -> Verdict {
+    /// Takes in a post that it was sure of. False if two of its own cells tie.
+    pub fn merge_post(&mut self, post: Vec<Cell>, now: Micros, before: &mut Before) -> bool {
+        let mut is_settled = true;
+        for cell in post {
+            match self.judge(&cell, now) {
+                // Under the floor only because this post removed the value that it had beaten.
+                Verdict::Wins | Verdict::UnderFloor => self.merge(cell, now, before),
+                Verdict::Loses | Verdict::Outside => {}
+                Verdict::Tied => is_settled = false,
+            }
+        }
+        is_settled
+    }
+
+    fn judge(&self, cell: &Cell, now: Micros) -> Verdict {
         if cell.ts <= self.marker_ts(&TOPIC) {
             return Verdict::Loses;
         } else if cell.scope() == Scope::Topic {
@@ -103,16 +120,18 @@ impl State {
             return live.judge(cell);
         }
         match self.markers.get(&name) {
-            Some(marker) if marker.expired && cell.ts == marker.ts && cell.is_live(now) => Verdict::Unsure,
+            Some(marker) if marker.expired && cell.ts == marker.ts && cell.is_live(now) => {
+                Verdict::Tied
+            }
             Some(marker) if marker.expired && cell.ts == marker.ts && cell.delete => Verdict::Wins,
             Some(marker) if cell.ts <= marker.ts => Verdict::Loses,
-            _ if cell.ts <= self.floor && cell.is_live(now) => Verdict::Unsure,
+            _ if cell.ts <= self.floor && cell.is_live(now) => Verdict::UnderFloor,
             _ => Verdict::Wins,
         }
     }
 
     /// Takes in a cell that has won.
-    pub fn merge(&mut self, cell: Cell, now: Micros, before: &mut Before) {
+    fn merge(&mut self, cell: Cell, now: Micros, before: &mut Before) {
         let (is_live, scope) = (cell.is_live(now), cell.scope());
         let name = (cell.key, cell.field);
         if scope == Scope::Field {
@@ -124,8 +143,12 @@ impl State {
         }
         match cell.value {
             Some(value) if is_live => {
-                let hash = hash(&name, cell.ts, &value) ^ cell.expires_at.map_or(0, |at| hash(&name, at, ""));
-                self.insert_live(name, Live { value, ts: cell.ts, expires_at: cell.expires_at, hash });
+                let hash = hash(&name, cell.ts, &value)
+                    ^ cell.expires_at.map_or(0, |at| hash(&name, at, ""));
+                self.insert_live(
+                    name,
+                    Live { value, ts: cell.ts, expires_at: cell.expires_at, hash },
+                );
             }
             _ => self.insert_marker(name, Marker { ts: cell.ts, expired: !cell.delete }),
         }
@@ -175,7 +198,9 @@ impl State {
     /// The removals since `before`, and the new values of keys from `from` on.
     pub fn changes(&self, before: Before, from: &str) -> impl Iterator<Item = Cell> {
         before.into_iter().filter_map(move |(name, old)| match self.live.get(&name) {
-            Some(live) => (name.0.as_str() >= from && Some(live) != old.as_ref()).then(|| live.to_cell(name)),
+            Some(live) => {
+                (name.0.as_str() >= from && Some(live) != old.as_ref()).then(|| live.to_cell(name))
+            }
             None => {
                 let old = old.filter(|_| self.covers(&name.0))?;
                 let markers = [&TOPIC, &start_of(&name.0), &name].map(|name| self.marker_ts(name));
@@ -186,7 +211,9 @@ impl State {
 
     pub fn cells(&self, from: &str, until: Option<&str>) -> impl Iterator<Item = Cell> + use<'_> {
         let until = until.map_or(Unbounded, |key| Excluded(start_of(key)));
-        self.live.range((Included(start_of(from)), until)).map(|(name, live)| live.to_cell(name.clone()))
+        self.live
+            .range((Included(start_of(from)), until))
+            .map(|(name, live)| live.to_cell(name.clone()))
     }
 
     /// Where the greatest `window` live keys begin, if the topic has others.
@@ -201,15 +228,12 @@ impl State {
 
     pub fn version(&self, window_start: Option<&str>) -> Version {
         let hidden = self.live.range(..start_of(window_start.unwrap_or_default()));
-        let shown = hidden.fold(self.live_totals.digest, |digest, (_, live)| digest.wrapping_sub(live.hash));
+        let shown = hidden
+            .fold(self.live_totals.digest, |digest, (_, live)| digest.wrapping_sub(live.hash));
         Version {
             cells: shown.wrapping_add(window_start.is_some().into()),
             markers: self.marker_totals.digest.wrapping_add(self.floor) as u32,
         }
-    }
-
-    pub fn holds(&self, cell: &Cell) -> bool {
-        self.live.get(&(cell.key.clone(), cell.field.clone())).is_some_and(|live| live.is(cell))
     }
 
     pub fn next_expiry(&self) -> Option<Micros> {
@@ -232,7 +256,7 @@ impl State {
         self.marker_totals.bytes
     }
 
-    fn covers(&self, key: &str) -> bool {
+    pub fn covers(&self, key: &str) -> bool {
         self.edge().is_none_or(|edge| key >= edge)
     }
 
@@ -294,7 +318,7 @@ impl Live {
         if cell.ts == self.ts && !cell.delete {
             // CQL settles a tie that involves an expiry in its own way, and the store is the truth.
             if !self.is(cell) && self.expires_at.or(cell.expires_at).is_some() {
-                return Verdict::Unsure;
+                return Verdict::Tied;
             }
             return if cell.value() > self.value.as_str() { Verdict::Wins } else { Verdict::Loses };
         }
@@ -302,7 +326,8 @@ impl Live {
     }
 
     fn is(&self, cell: &Cell) -> bool {
-        (cell.ts, cell.expires_at, cell.value.as_ref()) == (self.ts, self.expires_at, Some(&self.value))
+        (cell.ts, cell.expires_at, cell.value.as_ref())
+            == (self.ts, self.expires_at, Some(&self.value))
     }
 
     fn to_cell(&self, (key, field): Name) -> Cell {

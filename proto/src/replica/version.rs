@@ -49,7 +49,8 @@ mod tests {
     fn text_round_trips_and_other_text_is_refused() {
         let version = Version { cells: u64::MAX - 7, markers: 0xfeed_f00d };
         assert_eq!(version.to_string().parse(), Ok(version));
-        for text in ["", "short", "................", "ééééééééé", "AAAAAAAAAAAAAAAAAAAA"] {
+        for text in ["", "short", "................", "ééééééééé", "AAAAAAAAAAAAAAAAAAAA"]
+        {
             assert_eq!(text.parse::<Version>(), Err(()));
         }
     }
