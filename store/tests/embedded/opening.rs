@@ -1,0 +1,89 @@
+//! Opening, closing and refusing a folder.
+
+use std::{fs, path::Path};
+
+use tempfile::TempDir;
+use tidings_proto::{Cell, link::Query};
+use tidings_store::{OpenError, StoreError};
+
+use crate::{Fixture, child::Child, conformance::Subject, open_at, the_topic};
+
+fn refusal(dir: &Path) -> OpenError {
+    open_at(dir, Subject::clock()).err().expect("it opened")
+}
+
+fn closed_store() -> TempDir {
+    Fixture::new().dir
+}
+
+#[tokio::test]
+async fn cells_and_markers_outlast_a_restart() {
+    let fixture = Fixture::new();
+    let kept = [Cell::put("a", "f", "v", 5).expiring(fixture.subject.in_hours(1))];
+    fixture.topic().post(&kept).await;
+    fixture.topic().post(&[Cell::delete_key("b", 9), Cell::delete_topic(2)]).await;
+    let fixture = fixture.reopen();
+    fixture.topic().post(&[Cell::put("b", "f", "v", 9), Cell::put("c", "f", "v", 2)]).await;
+    assert_eq!(fixture.topic().live().await, kept);
+}
+
+#[tokio::test]
+async fn the_largest_value_outlasts_a_restart() {
+    let fixture = Fixture::new();
+    let cell = [Cell::put("k", "f", "v".repeat(16 << 20), 1)];
+    fixture.topic().post(&cell).await;
+    assert!(fixture.reopen().topic().live().await == cell);
+}
+
+#[tokio::test]
+async fn names_too_long_to_store_are_refused() {
+    let fixture = Fixture::new();
+    let query = Query { topic: "t".repeat(1 << 16), ..Query::default() };
+    let error = fixture.subject.store.read(&query).await.unwrap_err();
+    assert!(matches!(&error, StoreError::Failed(why) if why.contains("names")), "{error}");
+    let cells = vec![Cell::put(query.topic, "f", "v", 1)];
+    let post = tidings_proto::link::Post { topic: "t".into(), cells };
+    assert_eq!(fixture.subject.store.write(post.into()).await, Err(error));
+}
+
+#[test]
+fn a_second_process_is_refused_until_the_first_is_gone() {
+    let dir = TempDir::new().unwrap();
+    let child = Child::start(dir.path());
+    let error = refusal(dir.path());
+    assert!(matches!(error, OpenError::InUse { .. }), "{error}");
+    assert!(error.to_string().contains(dir.path().to_str().unwrap()), "{error}");
+    child.kill();
+    open_at(dir.path(), Subject::clock()).unwrap();
+}
+
+#[test]
+fn another_format_is_refused() {
+    let dir = closed_store();
+    fs::write(dir.path().join("store.format"), "2\n").unwrap();
+    let message = refusal(dir.path()).to_string();
+    assert!(message.contains(r#"format "2""#) && message.contains("only format 1"), "{message}");
+}
+
+#[test]
+fn a_store_that_lacks_a_part_is_refused_and_left_alone() {
+    let dir = closed_store();
+    fs::remove_file(dir.path().join("store.format")).unwrap();
+    assert!(refusal(dir.path()).to_string().contains("no store.format"));
+    assert!(dir.path().join("cells").exists());
+
+    let dir = closed_store();
+    fs::remove_dir_all(dir.path().join("cells")).unwrap();
+    assert!(refusal(dir.path()).to_string().contains("cells folder is gone"));
+}
+
+#[tokio::test]
+async fn a_creation_that_was_cut_short_starts_over() {
+    let dir = TempDir::new().unwrap();
+    fs::create_dir(dir.path().join("cells")).unwrap();
+    for file in ["store.format.new", "cells/0.jnl"] {
+        fs::write(dir.path().join(file), "").unwrap();
+    }
+    let topic = the_topic(&open_at(dir.path(), Subject::clock()).unwrap());
+    assert_eq!(topic.live().await, []);
+}
