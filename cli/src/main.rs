@@ -1,1 +1,61 @@
-fn main() {}
+//! The `tidings` binary: arguments, configuration and wiring.
+
+mod args;
+mod commands;
+mod config;
+mod data_folder;
+mod output;
+mod server;
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+};
+
+use clap::Parser;
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    args::{Args, Command},
+    config::Config,
+    server::Role,
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    match run(Args::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", output::printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(args: Args) -> anyhow::Result<()> {
+    let mut config = Config::load(args.config.as_deref(), std::env::vars_os())?;
+    config.data = args.data.unwrap_or(config.data);
+    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&config.log)?);
+    logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).with_target(false).init();
+
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(async {
+        match args.command {
+            Command::Serve(flags) => server::run(Role::All, flags.over(config)).await,
+            Command::Router(flags) => server::run(Role::Router, flags.over(config)).await,
+            Command::Proxy(flags) => server::run(Role::Proxy, flags.over(config)).await,
+            Command::Api(flags) => server::run(Role::Api, flags.over(config)).await,
+            Command::Post(post) => commands::post::run(post, &config).await,
+            Command::Get(get) => commands::get::run(get, &config).await,
+            Command::Watch(watch) => commands::watch::run(watch, &config).await,
+            Command::Token(token) => commands::token::run(token, &config),
+            Command::Cluster(cluster) => commands::cluster::run(cluster, &config).await,
+        }
+    });
+    // A read of standard input cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+    result
+}

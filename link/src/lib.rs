@@ -5,6 +5,7 @@ pub mod pipe;
 mod ring;
 mod routers;
 mod settings;
+mod tcp;
 mod view;
 pub mod wire;
 
@@ -12,4 +13,5 @@ pub use link::{Link, LinkId};
 pub use ring::Ring;
 pub use routers::{Connection, Dialer, Routers, Sink};
 pub use settings::Settings;
+pub use tcp::{TcpDialer, accept};
 pub use view::{Route, View};

@@ -47,7 +47,7 @@ pub trait Dialer: Send + Sync + 'static {
 
 pub struct Connection<Out, In> {
     pub pipe: Pipe<Out, In>,
-    /// Moves the messages. It ends soon after the pipe closes, and closes the pipe if it ends.
+    /// Moves the messages, if anything must. It ends soon after the pipe closes, with the cause.
     pub driver: BoxFuture<'static, io::Result<()>>,
 }
 
@@ -82,6 +82,10 @@ impl Routers {
 
     pub fn is_linked(&self) -> bool {
         self.view.borrow().links().next().is_some()
+    }
+
+    pub async fn linked(&self) {
+        let _ = self.watch().wait_for(|view| view.links().next().is_some()).await;
     }
 
     /// Succeeds once every post is stored. After an error, any of them may be.

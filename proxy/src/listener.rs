@@ -1,6 +1,6 @@
 //! The client port: accepts sockets and upgrades them to WebSocket.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -14,12 +14,9 @@ use hyper::{
 };
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use tidings_link::wire::Socket;
+use tidings_link::{accept, wire::Socket};
 use tidings_proto::{Code, Error, ErrorReply};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
-};
+use tokio::{net::TcpListener, time::timeout};
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
 use crate::{Proxy, connections::stopping, websocket};
@@ -27,26 +24,19 @@ use crate::{Proxy, connections::stopping, websocket};
 /// An upgrade request's headers. Past it, the request is refused.
 const HEADER_BYTES: usize = 32 << 10;
 
-/// How long to wait when accepting fails, as it does when file descriptors run out.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// A backlog is better kept in the outbox, where it can be skipped, than in the kernel.
+#[cfg(target_os = "linux")]
+const KERNEL_BACKLOG_BYTES: u32 = 128 << 10;
 
 impl Proxy {
     /// Accepts clients until the proxy drains.
     pub async fn listen(self: &Arc<Self>, listener: TcpListener) {
-        while let Some(accepted) =
-            self.connections.draining.run_until_cancelled(listener.accept()).await
-        {
-            match accepted {
-                Ok((socket, _)) => {
-                    // Tuning fails only on a socket that is already dead, as its first read will show.
-                    let _ = tune(&socket);
-                    self.accept(socket);
-                }
-                Err(error) => {
-                    tracing::warn!("cannot accept a client: {error}");
-                    sleep(ACCEPT_RETRY).await;
-                }
-            }
+        let draining = &self.connections.draining;
+        while let Some(socket) = draining.run_until_cancelled(accept(&listener)).await {
+            // This fails only on a socket that is already dead, as its first read will show.
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_BACKLOG_BYTES);
+            self.accept(socket);
         }
     }
 
@@ -114,11 +104,4 @@ fn refuse(status: StatusCode, error: Error) -> Response<Full<Bytes>> {
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
-}
-
-fn tune(socket: &TcpStream) -> std::io::Result<()> {
-    // A backlog is better kept in the outbox, where it can be skipped, than in the kernel.
-    #[cfg(target_os = "linux")]
-    socket2::SockRef::from(socket).set_tcp_notsent_lowat(128 << 10)?;
-    socket.set_nodelay(true)
 }

@@ -3,6 +3,7 @@
 mod admin;
 mod followers;
 mod lease;
+mod links;
 mod membership;
 mod peer;
 mod reads;
@@ -19,7 +20,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{followers::Followers, reads::Reads, standing::Standing, writes::Writes};
-pub use crate::{membership::Exit, solo::SoloRegistry};
+pub use crate::{links::LocalDialer, membership::Exit, solo::SoloRegistry};
 
 pub struct Router {
     /// Its entry in the router list.

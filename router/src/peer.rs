@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use tidings_link::pipe::{self, Pipe, Receiver, Sender};
+use tidings_link::pipe::{Pipe, Receiver, Sender};
 use tidings_proto::{
     Error,
     link::{Done, FromRouter, Hello, Refused, ToRouter, from_router::Body, to_router::Call},
@@ -33,15 +33,8 @@ impl Peer {
 }
 
 impl Router {
-    /// A link for a role in this process.
-    pub fn link(self: &Arc<Self>) -> Pipe<ToRouter, FromRouter> {
-        let (near, far) = pipe::pair(self.settings.link_queue_bytes);
-        self.tasks.spawn(self.clone().serve(far));
-        near
-    }
-
     /// Serves an authenticated link until it closes, the lease is lost or the router stops.
-    pub async fn serve(self: Arc<Self>, pipe: Pipe<FromRouter, ToRouter>) {
+    pub(crate) async fn serve(self: Arc<Self>, pipe: Pipe<FromRouter, ToRouter>) {
         let peer = self.followers.add_peer(pipe.sender);
         let mut standing = self.standing.subscribe();
         let hello = self.hello(&standing.borrow_and_update());

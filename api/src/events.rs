@@ -1,0 +1,33 @@
+//! Posting events.
+
+use tidings_proto::{Error, Event, group_by_topic, limits::TS_LIMIT, link::Post, micros};
+
+use crate::Api;
+
+impl Api {
+    pub async fn post(&self, events: Vec<Event>) -> Result<(), Error> {
+        self.routers.post(self.prepare(events)?).await
+    }
+
+    /// Checks and stamps every event before any is sent, so that a bad one stores nothing.
+    pub(crate) fn prepare(
+        &self,
+        mut events: Vec<Event>,
+    ) -> Result<impl Iterator<Item = Post> + use<>, Error> {
+        self.limits.check_event_count(events.len())?;
+        let now = self.stamper.now();
+        for (index, event) in events.iter_mut().enumerate() {
+            event
+                .check(&self.limits, now)
+                .map_err(|error| error.at(format_args!("events[{index}].")))?;
+            event.stamp(&self.stamper);
+            if let Some(retention) =
+                self.namespaces.of(&event.topic).retention.filter(|_| !event.delete)
+            {
+                let latest = now.saturating_add(micros(retention));
+                event.expires_at = Some(latest.min(event.expires_at.unwrap_or(TS_LIMIT - 1)));
+            }
+        }
+        Ok(group_by_topic(events))
+    }
+}

@@ -1,0 +1,51 @@
+//! The backend port's gRPC services.
+
+use std::sync::Arc;
+
+use axum::Router;
+use tidings_proto::{
+    ClusterStatus, Page, PostRequest, Posted, ReadRequest, RouterName, StatusRequest,
+    backend_server::{Backend, BackendServer},
+    cluster_server::{Cluster, ClusterServer},
+    link::to_router::Call,
+};
+use tonic::{Request, Response, Status};
+
+use crate::Api;
+
+type Reply<T> = Result<Response<T>, Status>;
+
+pub(crate) fn routes(api: &Arc<Api>) -> Router {
+    let backend =
+        BackendServer::from_arc(api.clone()).max_decoding_message_size(api.limits.post_bytes);
+    Router::new()
+        .route_service("/tidings.v1.Backend/{method}", backend)
+        .route_service("/tidings.v1.Cluster/{method}", ClusterServer::from_arc(api.clone()))
+}
+
+#[tonic::async_trait]
+impl Backend for Api {
+    async fn post(&self, request: Request<PostRequest>) -> Reply<Posted> {
+        Api::post(self, request.into_inner().events).await?;
+        Ok(Response::new(Posted {}))
+    }
+
+    async fn read(&self, request: Request<ReadRequest>) -> Reply<Page> {
+        Ok(Response::new(Api::read(self, request.into_inner()).await?))
+    }
+}
+
+#[tonic::async_trait]
+impl Cluster for Api {
+    async fn status(&self, request: Request<StatusRequest>) -> Reply<ClusterStatus> {
+        Ok(Response::new(self.routers.administer(Call::Status(request.into_inner())).await?))
+    }
+
+    async fn drain(&self, request: Request<RouterName>) -> Reply<ClusterStatus> {
+        Ok(Response::new(self.routers.administer(Call::Drain(request.into_inner())).await?))
+    }
+
+    async fn remove(&self, request: Request<RouterName>) -> Reply<ClusterStatus> {
+        Ok(Response::new(self.routers.administer(Call::Remove(request.into_inner())).await?))
+    }
+}

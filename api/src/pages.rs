@@ -1,0 +1,54 @@
+//! Reading a topic by pages.
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use prost::Message;
+use tidings_proto::{
+    Error, Page, ReadRequest, check_name,
+    limits::DEFAULT_PAGE_KEYS,
+    link::{Cursor, Position, Query},
+};
+
+use crate::Api;
+
+impl Api {
+    pub async fn read(&self, request: ReadRequest) -> Result<Page, Error> {
+        check_name("topic", &request.topic, &self.limits)?;
+        let Cursor { after, descending } = self.start_of(&request)?;
+        let limit = if request.limit == 0 { DEFAULT_PAGE_KEYS } else { request.limit };
+        let query = Query {
+            topic: request.topic,
+            descending,
+            after,
+            max_keys: limit.min(self.limits.page_keys),
+            max_bytes: self.limits.page_bytes,
+            markers: false,
+        };
+        let slice = self.routers.read(query).await?;
+        let next = slice.next.map(|after| Cursor { after: Some(after), descending });
+        Ok(Page {
+            cells: slice.cells,
+            next: next.map(|next| URL_SAFE_NO_PAD.encode(next.encode_to_vec())),
+        })
+    }
+
+    /// A cursor carries its own direction, and outranks `start_after`.
+    fn start_of(&self, request: &ReadRequest) -> Result<Cursor, Error> {
+        if !request.cursor.is_empty() {
+            let invalid = || Error::invalid("cursor: is not the `next` of a page");
+            return self.decode_cursor(&request.cursor).ok_or_else(invalid);
+        }
+        let mut after = None;
+        if !request.start_after.is_empty() {
+            check_name("startAfter", &request.start_after, &self.limits)?;
+            after = Some(Position { key: request.start_after.clone(), field: None });
+        }
+        Ok(Cursor { after, descending: request.descending })
+    }
+
+    fn decode_cursor(&self, text: &str) -> Option<Cursor> {
+        let cursor = Cursor::decode(&*URL_SAFE_NO_PAD.decode(text).ok()?).ok()?;
+        let Position { key, field } = cursor.after.as_ref()?;
+        let mut names = std::iter::once(key).chain(field);
+        names.all(|name| check_name("cursor", name, &self.limits).is_ok()).then_some(cursor)
+    }
+}

@@ -1,0 +1,61 @@
+//! `tidings get`
+
+use std::num::NonZeroU32;
+
+use anyhow::Result;
+use tidings_proto::{Page, ReadRequest};
+
+use super::BackendFlags;
+use crate::{
+    config::Config,
+    output::{describe, print, print_json, printable},
+};
+
+#[derive(clap::Args)]
+pub struct Get {
+    topic: String,
+    /// Stop after this many keys
+    #[arg(long, value_name = "KEYS")]
+    limit: Option<NonZeroU32>,
+    /// Greatest keys first
+    #[arg(long)]
+    descending: bool,
+    /// Begin just past this key
+    #[arg(long, value_name = "KEY")]
+    start_after: Option<String>,
+    #[command(flatten)]
+    backend: BackendFlags,
+}
+
+pub async fn run(get: Get, config: &Config) -> Result<()> {
+    let backend = get.backend.connect(config)?;
+    let mut request = ReadRequest {
+        topic: get.topic.clone(),
+        descending: get.descending,
+        start_after: get.start_after.unwrap_or_default(),
+        limit: get.limit.map_or(u32::MAX, NonZeroU32::get),
+        ..ReadRequest::default()
+    };
+    // JSON is one document, in the shape of the HTTP reply, so it is gathered first.
+    let (mut gathered, mut last_key) = (Page::default(), None);
+    let mut keys_left = request.limit;
+    'pages: loop {
+        let page = backend.read(request.clone()).await?;
+        for cell in page.cells {
+            if last_key.as_ref() != Some(&cell.key) {
+                let Some(left) = keys_left.checked_sub(1) else { break 'pages };
+                (keys_left, last_key) = (left, Some(cell.key.clone()));
+            }
+            if get.backend.json { gathered.cells.push(cell) } else { print(describe(&cell))? }
+        }
+        let Some(next) = page.next else { break };
+        // One more, as the page may have ended inside a key.
+        (request.cursor, request.limit) = (next, keys_left.saturating_add(1));
+    }
+    if get.backend.json {
+        print_json(&gathered)?;
+    } else if last_key.is_none() {
+        eprintln!("{} has no cells", printable(&get.topic));
+    }
+    Ok(())
+}

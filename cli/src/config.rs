@@ -1,0 +1,144 @@
+//! Settings: defaults, then a TOML file, then the environment. Flags go on top.
+
+mod environment;
+
+use std::{
+    ffi::OsString,
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tidings_api::Namespaces;
+use tidings_proto::Limits;
+
+pub use self::environment::Secret;
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7700";
+pub const DEFAULT_API_LISTEN: &str = "127.0.0.1:7701";
+pub const DEFAULT_LINK_PORT: u16 = 7702;
+
+/// No secret is here: those come only from the environment or the data folder.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub data: PathBuf,
+    pub store: Option<String>,
+    pub listen: Option<String>,
+    pub api_listen: Option<String>,
+    pub link_listen: Option<String>,
+    pub advertise: Option<String>,
+    pub routers: Vec<String>,
+    /// A level, or `tracing` directives.
+    pub log: String,
+    #[serde(with = "humantime_serde")]
+    pub marker_retention: Duration,
+    pub limits: Limits,
+    pub proxy: tidings_proxy::Settings,
+    pub cluster: tidings_link::Settings,
+    pub cql: Cql,
+    pub namespaces: Namespaces,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Cql {
+    pub user: Option<String>,
+    pub tls_ca_file: Option<PathBuf>,
+    pub datacenter: Option<String>,
+    pub replication_factor: Option<usize>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            data: "tidings-data".into(),
+            store: None,
+            listen: None,
+            api_listen: None,
+            link_listen: None,
+            advertise: None,
+            routers: vec![format!("127.0.0.1:{DEFAULT_LINK_PORT}")],
+            log: "error,tidings=info".into(),
+            marker_retention: Duration::from_secs(7 * 24 * 60 * 60),
+            limits: Limits::default(),
+            proxy: Default::default(),
+            cluster: Default::default(),
+            cql: Cql::default(),
+            namespaces: Namespaces::default(),
+        }
+    }
+}
+
+impl Config {
+    pub fn load(
+        file: Option<&Path>,
+        variables: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let config = file.map_or_else(|| Ok(Self::default()), read_toml)?;
+        let config = environment::apply(config, variables)?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        let Self { limits, proxy, cluster, .. } = self;
+        let sizes = [
+            ("limits.name_bytes", limits.name_bytes, 4096),
+            ("limits.value_bytes", limits.value_bytes, 16 << 20),
+            ("limits.post_bytes", limits.post_bytes, 256 << 20),
+            ("limits.post_events", limits.post_events, 1 << 20),
+            ("limits.page_keys", limits.page_keys as usize, 1 << 20),
+            ("limits.page_bytes", limits.page_bytes as usize, 256 << 20),
+            ("limits.subscriptions", limits.subscriptions, usize::MAX),
+            ("limits.replica_bytes", limits.replica_bytes as usize, 256 << 20),
+            ("proxy.connections", proxy.connections, usize::MAX),
+            ("proxy.client_queue_bytes", proxy.client_queue_bytes, usize::MAX),
+            ("proxy.replicas_bytes", proxy.replicas_bytes, usize::MAX),
+            ("cluster.link_queue_bytes", cluster.link_queue_bytes, usize::MAX),
+            ("cluster.write_bytes", cluster.write_bytes as usize, usize::MAX),
+        ];
+        for (name, size, most) in sizes {
+            ensure!(size > 0, "{name} must not be zero");
+            ensure!(size <= most, "{name} must be at most {most}");
+        }
+        let (tenth, year) = (Duration::from_millis(100), Duration::from_secs(365 * 24 * 60 * 60));
+        let times = [
+            ("marker_retention", self.marker_retention, 10 * tenth),
+            ("proxy.connect_timeout", proxy.connect_timeout, tenth),
+            ("proxy.heartbeat", proxy.heartbeat, tenth),
+            ("proxy.linger", proxy.linger, Duration::ZERO),
+            ("proxy.reread_interval", proxy.reread_interval, tenth),
+            ("proxy.drain_spread", proxy.drain_spread, Duration::ZERO),
+            ("cluster.link_timeout", cluster.link_timeout, tenth),
+            ("cluster.lease", cluster.lease, 10 * tenth),
+        ];
+        for (name, time, least) in times {
+            ensure!((least..=year).contains(&time), "{name} must be from {least:?} to a year");
+        }
+        for (name, namespace) in &self.namespaces.0 {
+            ensure!(
+                !name.contains(':'),
+                "namespaces.{name}: a namespace is the text before a topic's first `:`"
+            );
+            ensure!(
+                namespace.retention != Some(Duration::ZERO),
+                "namespaces.{name}.retention must not be zero"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// An error gives the line but does not quote it, since it may hold a secret.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let text =
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    toml::from_str(&text).map_err(|error| {
+        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+        let line = before.split(|&byte| byte == b'\n').count();
+        anyhow!("{}, line {line}: {}", path.display(), error.message())
+    })
+}

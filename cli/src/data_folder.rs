@@ -1,0 +1,100 @@
+//! What `serve` leaves in the data folder for the other commands: credentials and addresses.
+
+use std::{
+    fs::DirBuilder,
+    io::{ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use serde::{Deserialize, Serialize};
+use tempfile::NamedTempFile;
+
+use crate::config::{Secret, read_toml};
+
+const ADDRESSES: &str = "addresses.toml";
+
+pub struct DataFolder<'a>(pub &'a Path);
+
+/// Where the server that last ran on the folder listens.
+#[derive(Serialize, Deserialize)]
+pub struct Addresses {
+    pub listen: String,
+    pub api_listen: String,
+}
+
+impl DataFolder<'_> {
+    pub fn store(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let mut builder = DirBuilder::new();
+        #[cfg(unix)]
+        std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+        builder
+            .recursive(true)
+            .create(self.0)
+            .with_context(|| format!("cannot create the folder {}", self.0.display()))
+    }
+
+    /// From the environment, else from the folder.
+    pub fn secret(&self, secret: Secret) -> Result<String> {
+        if let Some(text) = secret.read()? {
+            return Ok(text);
+        }
+        let (path, variable) = (self.secret_file(secret), secret.variable());
+        match std::fs::read_to_string(&path) {
+            Ok(text) if text.trim().is_empty() => bail!("{} is empty", path.display()),
+            Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim().to_owned()),
+            Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+                "{variable} is not set and there is no {}; set it, or give --data the folder of a `tidings serve`",
+                path.display()
+            ),
+            Err(error) => Err(error).with_context(|| format!("cannot read {}", path.display())),
+        }
+    }
+
+    /// Does nothing if the secret is already there or in the environment.
+    pub fn generate(&self, secret: Secret) -> Result<()> {
+        let path = self.secret_file(secret);
+        if secret.read()?.is_some() || path.exists() {
+            return Ok(());
+        }
+        let mut bytes = [0; 32];
+        aws_lc_rs::rand::fill(&mut bytes).ok().context("the system gives no random numbers")?;
+        match self.draft(&format!("{}\n", URL_SAFE_NO_PAD.encode(bytes)))?.persist_noclobber(&path)
+        {
+            // Another server on this folder was first.
+            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Ok(()),
+            result => result.map(drop).with_context(|| format!("cannot write {}", path.display())),
+        }
+    }
+
+    pub fn secret_file(&self, secret: Secret) -> PathBuf {
+        self.0
+            .join(secret.variable().trim_start_matches("TIDINGS_").to_lowercase().replace('_', "-"))
+    }
+
+    pub fn addresses(&self) -> Result<Option<Addresses>> {
+        let path = self.0.join(ADDRESSES);
+        path.exists().then(|| read_toml(&path)).transpose()
+    }
+
+    pub fn record(&self, addresses: &Addresses) -> Result<()> {
+        self.draft(&toml::to_string(addresses)?)?.persist(self.0.join(ADDRESSES))?;
+        Ok(())
+    }
+
+    /// A file that only its owner can read, and that is whole before it gets its name.
+    fn draft(&self, text: &str) -> Result<NamedTempFile> {
+        self.create()?;
+        let write = || {
+            let mut file = NamedTempFile::new_in(self.0)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all().map(|()| file)
+        };
+        write().with_context(|| format!("cannot write in {}", self.0.display()))
+    }
+}

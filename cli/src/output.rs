@@ -1,0 +1,50 @@
+//! Printing users' text.
+
+use std::{
+    borrow::Cow,
+    fmt,
+    io::{self, Write},
+};
+
+use anyhow::Result;
+use tidings_proto::{Cell, Scope};
+
+/// Standard output was closed, as by `head`. That is no fault.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output was closed")]
+pub struct ReaderLeft;
+
+pub fn print(line: impl fmt::Display) -> Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
+        result => Ok(result?),
+    }
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string(value)?)
+}
+
+/// Escapes what a terminal would act on.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let escape =
+        |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
+    text.chars().map(escape).collect()
+}
+
+pub fn describe(cell: &Cell) -> String {
+    let (key, field) = (printable(&cell.key), printable(&cell.field));
+    match (cell.scope(), &cell.value) {
+        (Scope::Topic, _) => "(topic deleted)".into(),
+        (Scope::Key, _) => format!("{key}  (deleted)"),
+        (Scope::Field, None) => format!("{key}  {field}  (deleted)"),
+        (Scope::Field, Some(value)) => format!("{key}  {field} = {}", printable(value)),
+    }
+}
+
+pub fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

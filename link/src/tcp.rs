@@ -1,0 +1,47 @@
+//! Links over TCP.
+
+use std::{io, time::Duration};
+
+use async_trait::async_trait;
+use tidings_proto::link::{FromRouter, ToRouter};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+
+use crate::{
+    Connection, Dialer, Settings,
+    wire::{self, Secret},
+};
+
+/// How long to wait when accepting fails, as it does when file descriptors run out.
+const ACCEPT_RETRY: Duration = Duration::from_millis(250);
+
+pub struct TcpDialer {
+    pub secret: Secret,
+    pub settings: Settings,
+}
+
+#[async_trait]
+impl Dialer for TcpDialer {
+    async fn dial(&self, address: &str) -> io::Result<Connection<ToRouter, FromRouter>> {
+        let socket = timeout(self.settings.link_timeout, TcpStream::connect(address)).await??;
+        socket.set_nodelay(true)?;
+        wire::connect(socket, &self.secret, &self.settings).await
+    }
+}
+
+/// The next socket, with no send delay. Failures are logged and waited out.
+pub async fn accept(listener: &TcpListener) -> TcpStream {
+    loop {
+        match listener.accept().await {
+            Ok((socket, _)) if socket.set_nodelay(true).is_ok() => return socket,
+            // It has already been reset.
+            Ok(_) => {}
+            Err(error) => {
+                tracing::warn!("cannot accept a connection: {error}");
+                sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}
