@@ -2,7 +2,10 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use prost::Message;
 
-const FILES: [&str; 4] = [
+const FILES: &[&str] = &[
+    "tidings/v1/boards.proto",
+    "tidings/v1/counters.proto",
+    "tidings/v1/wallets.proto",
     "tidings/v1/data.proto",
     "tidings/v1/backend.proto",
     "tidings/v1/client.proto",
@@ -10,7 +13,19 @@ const FILES: [&str; 4] = [
 ];
 
 /// These show empty lists and zeroes in JSON, so that readers need no special case.
-const ALWAYS_COMPLETE: [&str; 7] = [
+const ALWAYS_COMPLETE: &[&str] = &[
+    ".tidings.v1.BoardEntry",
+    ".tidings.v1.Counter",
+    ".tidings.v1.CounterList",
+    ".tidings.v1.IncrementResult",
+    ".tidings.v1.IncrementResults",
+    ".tidings.v1.Ranking",
+    ".tidings.v1.ScoreResults",
+    ".tidings.v1.Season",
+    ".tidings.v1.Wallet",
+    ".tidings.v1.WalletHistory",
+    ".tidings.v1.WalletResult",
+    ".tidings.v1.WalletResults",
     ".tidings.v1.Page",
     ".tidings.v1.Snapshot",
     ".tidings.v1.Update",
@@ -29,12 +44,14 @@ fn main() -> Result<(), Box<dyn Error>> {
         .compile_well_known_types(true)
         .extern_path(".google.protobuf", "::pbjson_types")
         .bytes(".tidings.link")
+        .btree_map(".")
         .skip_debug([".tidings.v1.Connect", ".tidings.v1.Renew"])
         .compile_fds(descriptors)?;
 
     pbjson_build::Builder::new()
         .register_descriptors(&encoded)?
-        .exclude(ALWAYS_COMPLETE)
+        .btree_map(["."])
+        .exclude(ALWAYS_COMPLETE.iter().copied())
         .build(&[".tidings.v1"])?;
 
     let complete = PathBuf::from(env::var("OUT_DIR")?).join("complete");
@@ -43,6 +60,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .register_descriptors(&encoded)?
         .out_dir(complete)
         .emit_fields()
-        .build(&ALWAYS_COMPLETE)?;
+        .btree_map(["."])
+        .build(ALWAYS_COMPLETE)?;
     Ok(())
 }

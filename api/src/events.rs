@@ -1,6 +1,8 @@
 //! Posting events.
 
-use tidings_proto::{Error, Event, group_by_topic, limits::TS_LIMIT, link::Post, micros};
+use tidings_proto::{
+    Error, Event, group_by_topic, journal_of, limits::TS_LIMIT, link::Post, micros, namespace,
+};
 
 use crate::Api;
 
@@ -20,6 +22,13 @@ impl Api {
             event
                 .check(&self.limits, now)
                 .map_err(|error| error.at(format_args!("events[{index}].")))?;
+            if journal_of(&event.topic).is_some() {
+                let (kind, fault) =
+                    (namespace(&event.topic), "change only through their own calls");
+                return Err(Error::invalid(format!(
+                    "events[{index}].topic: {kind} topics {fault}"
+                )));
+            }
             event.stamp(&self.stamper);
             if let Some(retention) =
                 self.namespaces.of(&event.topic).retention.filter(|_| !event.delete)

@@ -3,9 +3,11 @@
 mod events;
 mod grpc;
 mod http;
+mod journals;
 mod namespaces;
 mod pages;
 mod players;
+mod receipts;
 mod server;
 mod tokens;
 
@@ -15,6 +17,7 @@ use tidings_link::Routers;
 use tidings_proto::{Clock, Limits, Stamper};
 
 pub use crate::{
+    journals::FeatureMachines,
     namespaces::{Access, Namespace, Namespaces},
     players::PlayerRules,
     server::{BackendPort, Readiness},
@@ -26,16 +29,22 @@ pub struct Api {
     routers: Arc<Routers>,
     limits: Limits,
     namespaces: Namespaces,
+    features: Features,
     stamper: Stamper,
 }
+
+/// Each feature's settings.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Features {}
 
 impl Api {
     pub fn new(
         routers: Arc<Routers>,
         limits: Limits,
         namespaces: Namespaces,
+        features: Features,
         clock: Arc<dyn Clock>,
     ) -> Arc<Self> {
-        Arc::new(Self { routers, limits, namespaces, stamper: Stamper::new(clock) })
+        Arc::new(Self { routers, limits, namespaces, features, stamper: Stamper::new(clock) })
     }
 }

@@ -5,9 +5,6 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use tidings_proto::namespace;
 
-/// The windows of built-in namespaces, unless they are configured otherwise.
-const BUILT_IN_WINDOWS: [(&str, u32); 1] = [("chat", 50)];
-
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Namespaces(pub BTreeMap<String, Namespace>);
@@ -15,8 +12,8 @@ pub struct Namespaces(pub BTreeMap<String, Namespace>);
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Namespace {
-    pub read: Access,
-    pub write: Access,
+    pub read: Option<Access>,
+    pub write: Option<Access>,
     /// No value lives longer than this after it is posted.
     #[serde(with = "humantime_serde")]
     pub retention: Option<Duration>,
@@ -40,13 +37,19 @@ pub enum Access {
 }
 
 impl Namespaces {
+    /// What is configured, over the defaults of the built-in namespaces.
     pub fn of(&self, topic: &str) -> Namespace {
-        self.0.get(namespace(topic)).copied().unwrap_or_default()
+        let name = namespace(topic);
+        let mut settings = self.0.get(name).copied().unwrap_or_default();
+        match name {
+            "chat" => settings.window = settings.window.or(Some(50)),
+            "wallet" | "counter" => settings.read = settings.read.or(Some(Access::Owner)),
+            _ => {}
+        }
+        settings
     }
 
     pub fn window(&self, topic: &str) -> Option<usize> {
-        let built_in = BUILT_IN_WINDOWS.iter().find(|(name, _)| *name == namespace(topic));
-        let window = self.of(topic).window.or(built_in.map(|(_, window)| *window))?;
-        (window > 0).then_some(window as usize)
+        self.of(topic).window.filter(|&window| window > 0).map(|window| window as usize)
     }
 }

@@ -85,12 +85,12 @@ impl Bearer {
     fn check(
         &self,
         action: &str,
-        access: Access,
+        access: Option<Access>,
         patterns: &[String],
         topic: &str,
     ) -> Result<(), Error> {
         check_name("topic", topic, &self.api.limits)?;
-        let allowed = match access {
+        let allowed = match access.unwrap_or_default() {
             Access::Granted => grants(patterns, topic),
             Access::Owner => {
                 grants(patterns, topic)

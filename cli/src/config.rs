@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tidings_api::Namespaces;
+use tidings_api::{Features, Namespaces};
 use tidings_proto::Limits;
 
 pub use self::environment::Secret;
@@ -81,6 +81,10 @@ impl Config {
         let config = environment::apply(config, variables)?;
         config.check()?;
         Ok(config)
+    }
+
+    pub fn features(&self) -> Features {
+        Features {}
     }
 
     fn check(&self) -> Result<()> {

@@ -131,6 +131,7 @@ impl Server {
                 routers.clone(),
                 config.limits.clone(),
                 config.namespaces.clone(),
+                config.features(),
                 Arc::new(SystemClock),
             );
             if let Some(key) = api_key {

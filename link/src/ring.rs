@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tidings_proto::{
-    RouterState,
+    RouterState, journal_of,
     link::{Member, Topology},
 };
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -64,7 +64,7 @@ impl Ring {
     }
 
     fn scores(&self, topic: &str) -> impl Iterator<Item = (u64, usize)> {
-        let topic = xxh3_64(topic.as_bytes()).to_le_bytes();
+        let topic = xxh3_64(journal_of(topic).as_deref().unwrap_or(topic).as_bytes()).to_le_bytes();
         self.seeds.iter().map(move |&(index, seed)| (xxh3_64_with_seed(&topic, seed), index))
     }
 }

@@ -9,12 +9,14 @@ use std::{
 };
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use prost::Message;
 use tidings_proto::{
     ClusterStatus, Code, Error,
     link::{
-        Delivery, FromRouter, Post, Query, Slice, ToRouter, from_router::Body, to_router::Call,
+        Delivery, FromRouter, Operations, Post, Query, Slice, ToRouter, from_router::Body,
+        to_router::Call,
     },
 };
 use tokio::{
@@ -107,10 +109,19 @@ impl Routers {
         }
     }
 
+    /// One answer for each operation. After an error, any of them may have been applied.
+    pub async fn operate(&self, operations: Operations) -> Result<Vec<Bytes>, Error> {
+        let (journal, count) = (operations.journal.clone(), operations.bodies.len());
+        match self.call_owner(&journal, Call::Operate(operations)).await? {
+            Body::Answers(answers) if answers.bodies.len() == count => Ok(answers.bodies),
+            _ => Err(wrong_reply()),
+        }
+    }
+
     /// Makes a status, drain or remove call to any router.
     pub async fn administer(&self, call: Call) -> Result<ClusterStatus, Error> {
         let view = self.view();
-        let mut error = unreachable(&view);
+        let mut error = unreachable(&view, None);
         for link in view.links() {
             match link.call(call.clone()).await {
                 Ok(Body::Status(status)) => return Ok(status),
@@ -138,7 +149,8 @@ impl Routers {
             if let Some(error) = failed {
                 return Err(error);
             } else if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) {
-                return Err(absent.map_or_else(|| unreachable(&view), Error::unavailable));
+                let no_link = || unreachable(&view, Some(topic));
+                return Err(absent.map_or_else(no_link, Error::unavailable));
             }
             let mut views = self.watch();
             let _ = timeout(RETRY_INTERVAL, views.wait_for(|now| !Arc::ptr_eq(now, &view))).await;
@@ -146,11 +158,22 @@ impl Routers {
     }
 }
 
-fn unreachable(view: &View) -> Error {
-    Error::unavailable(match view.trouble.as_str() {
-        "" => "no router can be reached yet".into(),
-        trouble => format!("no router for this can be reached: {trouble}"),
-    })
+/// Names the topic's own routers if others do answer, so that it sends nobody after the wrong one.
+fn unreachable(view: &View, topic: Option<&str>) -> Error {
+    let topic = topic.filter(|_| view.links().next().is_some());
+    let is_owner = |address: &str, topic| {
+        view.ring.owners(topic).any(|owner| view.ring.member(owner).address == address)
+    };
+    let mut message = String::from(match topic {
+        Some(_) => "neither of the topic's routers can be reached",
+        None => "no router can be reached",
+    });
+    for (address, trouble) in &view.troubles {
+        if topic.is_none_or(|topic| is_owner(address, topic)) {
+            message += &format!("; {address}: {trouble}");
+        }
+    }
+    Error::unavailable(message)
 }
 
 fn wrong_reply() -> Error {

@@ -18,6 +18,9 @@ pub struct Settings {
     pub lease: Duration,
     /// The posts that a router may be storing at once. Past it, posts are refused.
     pub write_bytes: u32,
+    /// The journals that a router holds in memory. Past half of it, unused ones are let go at once;
+    /// past all of it, no more are opened.
+    pub journal_bytes: usize,
 }
 
 impl Default for Settings {
@@ -27,6 +30,7 @@ impl Default for Settings {
             link_queue_bytes: 128 << 20,
             lease: Duration::from_secs(10),
             write_bytes: 128 << 20,
+            journal_bytes: 2 << 30,
         }
     }
 }

@@ -10,8 +10,8 @@ use crate::{Link, Ring};
 pub struct View {
     pub(crate) ring: Arc<Ring>,
     pub(crate) contacts: BTreeMap<String, Contact>,
-    /// Why the last attempt to link failed.
-    pub(crate) trouble: String,
+    /// By address, why the last attempt to link failed.
+    pub(crate) troubles: BTreeMap<String, String>,
 }
 
 #[derive(Clone)]

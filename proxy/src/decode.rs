@@ -38,12 +38,13 @@ fn outline(bytes: &[u8], format: Format) -> Result<(u32, usize), Error> {
     struct JsonOutline {
         #[serde(default)]
         id: u32,
+        #[serde(alias = "increment")]
         post: Option<JsonPost>,
     }
 
     #[derive(Deserialize)]
     struct JsonPost {
-        #[serde(default)]
+        #[serde(default, alias = "increments")]
         events: Vec<IgnoredAny>,
     }
 
@@ -53,8 +54,8 @@ fn outline(bytes: &[u8], format: Format) -> Result<(u32, usize), Error> {
             (id, post.map_or(0, |post| post.events.len()))
         }
         Format::Protobuf => {
-            let FrameOutline { id, post } = protobuf(bytes)?;
-            (id, post.map_or(0, |post| post.events.len()))
+            let FrameOutline { id, post, increment } = protobuf(bytes)?;
+            (id, post.iter().chain(&increment).map(|post| post.events.len()).sum())
         }
     })
 }

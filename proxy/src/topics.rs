@@ -149,7 +149,11 @@ impl Sink for Topics {
         // The router decoded the same bytes before it stored them.
         let Ok(post) = Post::decode(delivery.post) else { return };
         if let Some(topic) = self.get(&post.topic) {
-            topic.lock().deliver(from, delivery.seq, post.cells, self.clock.now());
+            let mut state = topic.lock();
+            if delivery.reread {
+                state.disturb();
+            }
+            state.deliver(from, delivery.seq, post.cells, self.clock.now());
         }
     }
 }

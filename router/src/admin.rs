@@ -8,7 +8,7 @@ use tidings_proto::{
 };
 use tidings_store::StoreError;
 
-use crate::{Router, peer::Peer};
+use crate::{Router, millis, peer::Peer};
 
 /// Lost races for the list before an order fails.
 const ATTEMPTS: usize = 5;
@@ -34,7 +34,7 @@ impl Router {
         let failed = |error: StoreError| Error::unavailable(format!("the store failed: {error}"));
         for _ in 0..ATTEMPTS {
             let mut topology = self.registry.topology().await.map_err(failed)?;
-            if !mark(&mut topology, order, name)?
+            if !mark(&mut topology, order, name, |router| self.is_renewing(router))?
                 || self.registry.swap_topology(&topology).await.map_err(failed)?
             {
                 let mut status = self.standing.borrow().status.clone();
@@ -49,21 +49,36 @@ impl Router {
         }
         Err(Error::unavailable("the router list keeps changing"))
     }
+
+    /// A dead router stays listed as serving for two leases, but can inherit nothing.
+    fn is_renewing(&self, name: &str) -> bool {
+        let least_ms = millis(self.settings.lease / 2);
+        let routers = &self.standing.borrow().status.routers;
+        routers.iter().any(|router| router.name == name && router.lease_ms > least_ms)
+    }
 }
 
 /// Says whether the list changed.
-fn mark(topology: &mut Topology, order: Order, name: &str) -> Result<bool, Error> {
+fn mark(
+    topology: &mut Topology,
+    order: Order,
+    name: &str,
+    is_renewing: impl Fn(&str) -> bool,
+) -> Result<bool, Error> {
     use RouterState::*;
     let serves = |state| matches!(state, Active | Joining);
-    let has_heir =
-        topology.members.iter().any(|member| member.name != name && serves(member.state()));
+    let has_heir = topology
+        .members
+        .iter()
+        .any(|member| member.name != name && serves(member.state()) && is_renewing(&member.name));
     let Some(member) = topology.members.iter_mut().find(|member| member.name == name) else {
-        return Err(Error::new(Code::NotFound, format!("no router is named {name:?}")));
+        let hint = format!("no router is named {name:?}; `tidings cluster status` lists them");
+        return Err(Error::new(Code::NotFound, hint));
     };
     let state = match (order, member.state()) {
         (_, state) if serves(state) && !has_heir => {
             return Err(Error::invalid(format!(
-                "{name} is the only router that serves; start another first"
+                "no other live router could take over from {name}; start one first"
             )));
         }
         (Order::Drain, Active | Joining) => Draining,

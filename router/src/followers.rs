@@ -11,8 +11,9 @@ use std::{
 use bytes::Bytes;
 use dashmap::DashMap;
 use parking_lot::RwLock;
+use prost::Message;
 use tidings_link::pipe::Sender;
-use tidings_proto::link::{Delivery, FromRouter, from_router::Body};
+use tidings_proto::link::{Delivery, FromRouter, Post, from_router::Body};
 
 use crate::{peer::Peer, standing::Part};
 
@@ -52,17 +53,18 @@ impl Followers {
         });
     }
 
-    pub fn deliver(&self, topic: &str, post: &Bytes, part: Part) {
-        let send =
-            |peer: &Peer, seq| peer.reply(0, Body::Delivery(Delivery { post: post.clone(), seq }));
-        if part == Part::Stranger {
-            // The topic moved while its write was under way, and its followers with it.
-            self.peers.read().values().for_each(|peer| send(peer, 0));
-        } else if let Some(mut followed) = self.topics.get_mut(topic) {
-            followed.seq += u64::from(part == Part::Primary);
-            let seq = if part == Part::Primary { followed.seq } else { 0 };
-            followed.peers.iter().for_each(|peer| send(peer, seq));
-        }
+    /// `post` is encoded only if there is someone to send it to.
+    pub fn deliver(&self, topic: &str, post: impl FnOnce() -> Bytes, part: Part) {
+        self.send(topic, || Delivery { post: post(), ..Delivery::default() }, part);
+    }
+
+    pub fn ask_to_read(&self, topic: &str, part: Part) {
+        let post = Post { topic: topic.into(), cells: Vec::new() }.encode_to_vec().into();
+        self.send(topic, || Delivery { post, seq: 0, reread: true }, part);
+    }
+
+    pub fn is_followed(&self, topic: &str) -> bool {
+        self.topics.contains_key(topic)
     }
 
     pub fn peer_count(&self) -> usize {
@@ -71,5 +73,19 @@ impl Followers {
 
     pub fn topic_count(&self) -> usize {
         self.topics.len()
+    }
+
+    fn send(&self, topic: &str, delivery: impl FnOnce() -> Delivery, part: Part) {
+        let send = |peers: &mut dyn Iterator<Item = &Peer>, delivery: Delivery| {
+            peers.for_each(|peer| peer.reply(0, Body::Delivery(delivery.clone())));
+        };
+        if part == Part::Stranger {
+            // The topic moved while its write was under way, and its followers with it.
+            send(&mut self.peers.read().values(), delivery());
+        } else if let Some(mut followed) = self.topics.get_mut(topic) {
+            followed.seq += u64::from(part == Part::Primary);
+            let seq = if part == Part::Primary { followed.seq } else { 0 };
+            send(&mut followed.peers.iter(), Delivery { seq, ..delivery() });
+        }
     }
 }

@@ -6,7 +6,7 @@ use futures_util::future::try_join;
 use tidings_link::Ring;
 use tidings_proto::{
     RouterReport,
-    link::{Lease, Topology},
+    link::{Lease, Member, Topology},
 };
 use tidings_store::StoreError;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -55,6 +55,9 @@ impl Router {
             }
             let lease =
                 Lease { epoch: self.me.epoch, renewals, report: Some(self.report(&mut meter)) };
+            if membership.is_fenced() && !self.writes.is_idle() {
+                self.flush_journals();
+            }
             let result = self.round(&mut membership, &lease).await;
             match &result {
                 Ok(Some(exit)) => return exit.clone(),
@@ -100,15 +103,7 @@ impl Router {
             let had_lease = standing.has_lease();
             let is_new = topology != standing.ring.topology();
             if is_new {
-                let routers = topology
-                    .members
-                    .iter()
-                    .map(|member| format!("{} {}", member.name, member.state().as_str_name()));
-                tracing::debug!(
-                    version = topology.version,
-                    "routers: {}",
-                    routers.collect::<Vec<_>>().join(", ")
-                );
+                log_list(standing.ring.topology(), topology);
                 standing.ring = Arc::new(Ring::new(topology.clone()));
             }
             standing.seat = membership.seat(topology);
@@ -137,13 +132,27 @@ impl Router {
     }
 
     fn report(&self, meter: &mut Meter) -> RouterReport {
+        let (journal_entries, journal_rows) = self.journal_writes();
         RouterReport {
+            journal_entries,
+            journal_rows,
             version: self.standing.borrow().ring.topology().version,
             release: env!("CARGO_PKG_VERSION").into(),
             links: self.followers.peer_count() as u32,
             topics: self.followers.topic_count() as u32,
             write_rate: meter.rate(self.writes.stored()),
         }
+    }
+}
+
+/// A server that is alone has nothing to tell.
+fn log_list(old: &Topology, new: &Topology) {
+    if old.members.len().max(new.members.len()) > 1 {
+        let describe = |member: &Member| {
+            format!("{} {}", member.name, member.state().as_str_name().to_lowercase())
+        };
+        let routers: Vec<_> = new.members.iter().map(describe).collect();
+        tracing::info!("router list version {}: {}", new.version, routers.join(", "));
     }
 }
 

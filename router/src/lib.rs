@@ -2,6 +2,7 @@
 
 mod admin;
 mod followers;
+mod journals;
 mod lease;
 mod links;
 mod membership;
@@ -11,7 +12,10 @@ mod solo;
 mod standing;
 mod writes;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use tidings_link::Settings;
 use tidings_proto::link::Member;
@@ -19,8 +23,15 @@ use tidings_store::{Registry, Store};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{followers::Followers, reads::Reads, standing::Standing, writes::Writes};
-pub use crate::{links::LocalDialer, membership::Exit, solo::SoloRegistry};
+use crate::{
+    followers::Followers, journals::Journals, reads::Reads, standing::Standing, writes::Writes,
+};
+pub use crate::{
+    journals::{Draft, Machine, Machines, Operation, Rows},
+    links::LocalDialer,
+    membership::Exit,
+    solo::SoloRegistry,
+};
 
 pub struct Router {
     /// Its entry in the router list.
@@ -34,6 +45,7 @@ pub struct Router {
     followers: Followers,
     writes: Writes,
     reads: Reads,
+    journals: OnceLock<Arc<Journals>>,
     tasks: TaskTracker,
     stopped: CancellationToken,
 }
@@ -56,6 +68,7 @@ impl Router {
             standing: watch::Sender::default(),
             followers: Followers::default(),
             reads: Reads::default(),
+            journals: OnceLock::new(),
             tasks: TaskTracker::new(),
             stopped: CancellationToken::new(),
         })

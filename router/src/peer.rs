@@ -1,10 +1,10 @@
 //! Serving one link from a proxy or an API server.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
 use tidings_link::pipe::{Pipe, Receiver, Sender};
 use tidings_proto::{
-    Error,
+    Error, journal_of,
     link::{Done, FromRouter, Hello, Refused, ToRouter, from_router::Body, to_router::Call},
 };
 use tokio::sync::watch;
@@ -76,7 +76,13 @@ impl Router {
             for ToRouter { id, call } in batch.drain(..) {
                 match call {
                     Some(Call::Write(post)) => self.write(peer, id, post),
-                    Some(Call::Read(query)) => self.read(peer, id, query),
+                    Some(Call::Read(query)) => {
+                        match journal_of(&query.topic).map(Cow::into_owned) {
+                            Some(journal) => self.view(&journal, peer, id, query),
+                            None => self.read(peer, id, query),
+                        }
+                    }
+                    Some(Call::Operate(operations)) => self.operate(peer, id, operations),
                     Some(Call::Register(topic)) => {
                         let topic = Arc::<str>::from(topic);
                         if topics.insert(topic.clone()) {

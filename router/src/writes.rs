@@ -15,12 +15,12 @@ use tidings_proto::{
     link::{Done, Post, from_router::Body},
 };
 use tidings_store::StoreError;
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::{Router, peer::Peer};
 
 /// What a write counts for beyond its own bytes: its task and its decoded form.
-const WRITE_OVERHEAD_BYTES: usize = 1024;
+const WRITE_OVERHEAD_BYTES: usize = 512;
 
 /// Writes of unknown result that are retried at once, so that a sick store is not buried.
 const RETRY_SLOTS: usize = 32;
@@ -43,6 +43,13 @@ impl Writes {
         }
     }
 
+    /// Call this before checking the fence, so that a fenced router that looks idle stays so.
+    pub fn take_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
+        let cost = (bytes + WRITE_OVERHEAD_BYTES).min(self.budget_bytes as usize);
+        let room = self.budget.clone().try_acquire_many_owned(cost as u32);
+        room.map_err(|_| Error::unavailable("the store is not keeping up with writes"))
+    }
+
     pub fn is_idle(&self) -> bool {
         self.budget.available_permits() == self.budget_bytes as usize
     }
@@ -54,13 +61,9 @@ impl Writes {
 
 impl Router {
     pub(crate) fn write(self: &Arc<Self>, peer: &Peer, id: u64, encoded: Bytes) {
-        // Taken before the fence is checked, so that a fenced router that looks idle stays so.
-        let cost = (encoded.len() + WRITE_OVERHEAD_BYTES).min(self.writes.budget_bytes as usize);
-        let Ok(permit) = self.writes.budget.clone().try_acquire_many_owned(cost as u32) else {
-            return peer.reply(
-                id,
-                Body::Error(Error::unavailable("the store is not keeping up with posts")),
-            );
+        let permit = match self.writes.take_room(encoded.len()) {
+            Ok(permit) => permit,
+            Err(error) => return peer.reply(id, Body::Error(error)),
         };
         let post = match Post::decode(&encoded[..]) {
             Ok(post) => Arc::new(post),
@@ -106,7 +109,7 @@ impl Router {
         self.writes.stored.fetch_add(1, Ordering::Relaxed);
         let standing = self.standing.borrow();
         let part = standing.part_in(topic);
-        self.followers.deliver(topic, encoded, part);
+        self.followers.deliver(topic, || encoded.clone(), part);
         standing.vouch(part)
     }
 }

@@ -2,6 +2,7 @@
 
 mod cql;
 mod embedded;
+mod journal;
 mod slice;
 
 use std::{sync::Arc, time::Duration};
@@ -11,6 +12,8 @@ use tidings_proto::link::{Lease, Post, Query, Slice, Topology};
 
 pub use self::cql::{CqlConfig, CqlError, CqlStore};
 pub use self::embedded::{EmbeddedStore, OpenError};
+pub use self::journal::{Entry, JournalStore, Row, RowKey, Scan};
+pub use self::slice::slice_of;
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {

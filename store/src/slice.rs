@@ -1,12 +1,34 @@
 //! Turns a run of stored cells into the answer to a query, the same way for every store.
 
-use std::{cmp::Reverse, ops::ControlFlow};
+use std::{
+    cmp::{Ordering, Reverse},
+    ops::ControlFlow,
+};
 
 use tidings_proto::{
     Cell, Micros,
     limits::SLICE_MARKERS,
     link::{Position, Query, Slice},
 };
+
+/// Answers a query from all of a topic's cells, given in (key, field) order. `floor` stands in for
+/// its markers.
+pub fn slice_of(mut cells: Vec<Cell>, query: &Query, floor: u64, now: Micros) -> Slice {
+    let mut onward = Ordering::Greater;
+    if query.descending {
+        cells.reverse();
+        onward = Ordering::Less;
+    }
+    let is_past = |cell: &Cell, after: &Position| {
+        let by_field = after.field.as_ref().map_or(Ordering::Equal, |field| cell.field.cmp(field));
+        cell.key.cmp(&after.key).then(by_field) == onward
+    };
+    cells.retain(|cell| query.after.as_ref().is_none_or(|after| is_past(cell, after)));
+    let mut builder = SliceBuilder::new(query, now);
+    builder.raise_floor(floor);
+    let _ = cells.into_iter().try_for_each(|cell| builder.push(cell));
+    builder.finish()
+}
 
 /// Push the cells past `query.after` in read order, until it breaks or they end, then finish.
 ///

@@ -25,10 +25,11 @@ impl Routers {
     }
 
     async fn ask_seed(&self, address: &str) {
-        let (mut views, mut complaint) = (self.watch(), String::new());
+        let mut views = self.watch();
         while views.wait_for(|view| view.links().next().is_none()).await.is_ok() {
-            let result = self.talk_to(address, None).await;
-            self.complain(address, result, &mut complaint);
+            if let Err(error) = self.talk_to(address, None).await {
+                self.note_trouble(address, Some(error.to_string()));
+            }
             sleep(REDIAL_INTERVAL).await;
         }
     }
@@ -53,10 +54,10 @@ impl Routers {
     }
 
     async fn keep_linked(self: Arc<Self>, (name, address): (String, String)) {
-        let mut complaint = String::new();
         loop {
-            let result = self.talk_to(&address, Some(&name)).await;
-            self.complain(&address, result, &mut complaint);
+            if let Err(error) = self.talk_to(&address, Some(&name)).await {
+                self.note_trouble(&address, Some(error.to_string()));
+            }
             sleep(REDIAL_INTERVAL).await;
         }
     }
@@ -65,13 +66,14 @@ impl Routers {
     async fn talk_to(&self, address: &str, name: Option<&str>) -> io::Result<()> {
         let Connection { pipe, driver } = self.dialer.dial(address).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
-        self.listen(pipe, name).await?;
+        self.listen(pipe, address, name).await?;
         driver.await?
     }
 
     async fn listen(
         &self,
         mut pipe: Pipe<ToRouter, FromRouter>,
+        address: &str,
         name: Option<&str>,
     ) -> io::Result<()> {
         let (mut batch, mut linked) = (Vec::new(), None::<Linked>);
@@ -80,6 +82,7 @@ impl Routers {
             for FromRouter { id, body } in batch.drain(..) {
                 match (body, &linked) {
                     (Some(Body::Hello(hello)), None) => {
+                        self.note_trouble(address, None);
                         self.learn(hello.topology.clone().unwrap_or_default());
                         if name != Some(&hello.name) {
                             return Ok(());
@@ -114,23 +117,31 @@ impl Routers {
                 let view = Arc::make_mut(view);
                 view.contacts
                     .retain(|name, _| topology.members.iter().any(|member| member.name == *name));
+                view.troubles.retain(|address, _| {
+                    topology.members.iter().any(|member| member.address == *address)
+                });
                 view.ring = Arc::new(Ring::new(topology));
             }
             adopt
         });
     }
 
-    fn complain(&self, address: &str, result: io::Result<()>, last: &mut String) {
-        let complaint = result.err().map(|error| format!("{address}: {error}")).unwrap_or_default();
-        if !complaint.is_empty() && complaint != *last {
-            tracing::warn!("no link to the router at {complaint}");
+    /// Logs a trouble once, and its end.
+    fn note_trouble(&self, address: &str, trouble: Option<String>) {
+        self.view.send_if_modified(|view| {
+            if view.troubles.get(address) != trouble.as_ref() {
+                let troubles = &mut Arc::make_mut(view).troubles;
+                if let Some(trouble) = trouble {
+                    tracing::warn!("no link to the router at {address}: {trouble}");
+                    troubles.insert(address.to_owned(), trouble);
+                } else {
+                    tracing::info!("the router at {address} answers");
+                    troubles.remove(address);
+                }
+            }
             // Nothing that watchers act on has changed.
-            self.view.send_if_modified(|view| {
-                Arc::make_mut(view).trouble.clone_from(&complaint);
-                false
-            });
-        }
-        *last = complaint;
+            false
+        });
     }
 }
 

@@ -260,7 +260,9 @@ impl Session {
             Body::Stale(stale) => self.topics.set_stale(&stale.topic, true, events),
             Body::Fresh(fresh) => self.topics.set_stale(&fresh.topic, false, events),
             Body::Unsubscribed(notice) if id == 0 => self.topics.ended(notice, now, events),
-            Body::Page(_) | Body::Posted(_) => self.calls.answered(id, body),
+            Body::Page(_) | Body::Posted(_) | Body::Incremented(_) | Body::Ranking(_) => {
+                self.calls.answered(id, body);
+            }
             Body::Renewed(reply) => self.credential.renewed(id, reply.expires_in_ms, now),
             Body::Error(error) => {
                 self.topics.refused(id, &error, now, events);

@@ -1,0 +1,65 @@
+//! What the features that live in journals share: sending operations, and opening machines.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use futures_util::future::try_join_all;
+use prost::{Message, bytes::Bytes};
+use tidings_proto::{Code, Error, link::Operations};
+use tidings_router::{Machine, Machines};
+use tidings_store::StoreError;
+
+use crate::Api;
+
+/// Every feature's machine. They take no settings: an operation carries the rules that it needs,
+/// so all routers agree however they are configured.
+pub struct FeatureMachines;
+
+/// Where an operation goes.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Destination {
+    pub journal: String,
+    /// Unless zero, the operation is answered from memory and written within this long.
+    pub defer: Duration,
+}
+
+impl Machines for FeatureMachines {
+    fn open(&self, journal: &str) -> Option<Box<dyn Machine>> {
+        match journal.split([':', '#']).next()? {
+            _ => None,
+        }
+    }
+}
+
+impl Api {
+    /// Answers in the order given. Operations for one destination are applied in that order.
+    pub(crate) async fn operate<A: Message + Default>(
+        &self,
+        operations: impl IntoIterator<Item = (Destination, impl Message)>,
+    ) -> Result<Vec<A>, Error> {
+        let mut groups = BTreeMap::<Destination, (Vec<usize>, Vec<Bytes>)>::new();
+        for (place, (destination, operation)) in operations.into_iter().enumerate() {
+            let (places, bodies) = groups.entry(destination).or_default();
+            places.push(place);
+            bodies.push(operation.encode_to_vec().into());
+        }
+        let at = self.stamper.now();
+        let calls = groups.into_iter().map(
+            |(Destination { journal, defer }, (places, bodies))| async move {
+                let defer_ms = defer.as_millis().try_into().unwrap_or(u32::MAX);
+                let answers =
+                    self.routers.operate(Operations { journal, bodies, at, defer_ms }).await?;
+                Ok::<_, Error>(places.into_iter().zip(answers))
+            },
+        );
+        let mut answers: Vec<_> = try_join_all(calls).await?.into_iter().flatten().collect();
+        answers.sort_by_key(|(place, _)| *place);
+        let unreadable = |_| Error::new(Code::Internal, "a journal gave an unreadable answer");
+        answers.into_iter().map(|(_, answer)| A::decode(answer).map_err(unreadable)).collect()
+    }
+}
+
+/// Reads an operation or a row inside a machine.
+pub(crate) fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, StoreError> {
+    M::decode(bytes)
+        .map_err(|error| StoreError::Failed(format!("a journal holds damaged data: {error}")))
+}

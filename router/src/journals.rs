@@ -1,0 +1,141 @@
+//! Journals: state that last-writer-wins cannot guard, such as a balance.
+//!
+//! Each journal in use has a queue and one task. Its topics are not stored as cells. They are views
+//! of its rows, so a crash can leave nothing unpublished: the proxy's refresh reads the journal.
+
+mod machine;
+mod rounds;
+mod task;
+
+use std::{
+    collections::VecDeque,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use dashmap::{DashMap, Entry};
+use parking_lot::Mutex;
+use tidings_proto::{
+    Clock, Error,
+    link::{Operations, Query, from_router::Body},
+};
+use tidings_store::JournalStore;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
+
+pub use self::machine::{Draft, Machine, Machines, Operation, Rows};
+use crate::{Router, peer::Peer};
+
+/// What a waiting operation counts for beyond its own bytes.
+const OPERATION_OVERHEAD_BYTES: usize = 64;
+
+pub(crate) struct Journals {
+    store: Arc<dyn JournalStore>,
+    machines: Box<dyn Machines>,
+    clock: Arc<dyn Clock>,
+    open: DashMap<Arc<str>, Arc<Queue>>,
+    bytes: AtomicUsize,
+    /// Entries appended, and the rows in them.
+    entries: AtomicU64,
+    rows: AtomicU64,
+}
+
+#[derive(Default)]
+struct Queue {
+    calls: Mutex<VecDeque<Call>>,
+    wake: Notify,
+}
+
+struct Call {
+    peer: Peer,
+    id: u64,
+    work: Work,
+    /// Its share of the router's write budget, which also holds back a handover.
+    room: OwnedSemaphorePermit,
+}
+
+enum Work {
+    View(Query),
+    /// With how long their write may be put off, if at all.
+    Apply(Vec<Operation>, Option<Duration>),
+}
+
+impl Router {
+    /// Call this once, before [`Router::run`].
+    pub fn host_journals(
+        &self,
+        store: Arc<dyn JournalStore>,
+        machines: impl Machines,
+        clock: Arc<dyn Clock>,
+    ) {
+        let (machines, open) = (Box::new(machines), DashMap::new());
+        let (bytes, entries, rows) = Default::default();
+        let journals = Journals { store, machines, clock, open, bytes, entries, rows };
+        assert!(self.journals.set(Arc::new(journals)).is_ok(), "a router has one set of journals");
+    }
+
+    pub(crate) fn operate(self: &Arc<Self>, peer: &Peer, id: u64, call: Operations) {
+        let Operations { journal, bodies, at, defer_ms } = call;
+        let bytes = bodies.iter().map(|body| body.len() + OPERATION_OVERHEAD_BYTES).sum();
+        let defer = (defer_ms > 0).then(|| Duration::from_millis(defer_ms.into()));
+        let operations =
+            bodies.into_iter().map(|body| Operation { body, at, deferred: defer.is_some() });
+        self.enqueue(&journal, peer, id, Work::Apply(operations.collect(), defer), bytes);
+    }
+
+    pub(crate) fn view(self: &Arc<Self>, journal: &str, peer: &Peer, id: u64, query: Query) {
+        self.enqueue(journal, peer, id, Work::View(query), 0);
+    }
+
+    /// Has every journal write what it has put off.
+    pub(crate) fn flush_journals(&self) {
+        let Some(journals) = self.journals.get() else { return };
+        let mut open: Vec<_> =
+            journals.open.iter().map(|entry| (entry.key().clone(), entry.clone())).collect();
+        // The map's order differs from run to run, which a seeded simulation cannot have.
+        open.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        open.iter().for_each(|(_, queue)| queue.wake.notify_one());
+    }
+
+    /// The entries and rows that journals have written.
+    pub(crate) fn journal_writes(&self) -> (u64, u64) {
+        self.journals.get().map_or((0, 0), |journals| {
+            (journals.entries.load(Relaxed), journals.rows.load(Relaxed))
+        })
+    }
+
+    fn enqueue(self: &Arc<Self>, journal: &str, peer: &Peer, id: u64, work: Work, bytes: usize) {
+        let fail = |error| peer.reply(id, Body::Error(error));
+        let Some(journals) = self.journals.get() else {
+            return fail(Error::invalid("this router hosts no journals"));
+        };
+        let room = match self.writes.take_room(bytes) {
+            Ok(room) => room,
+            Err(error) => return fail(error),
+        };
+        if let Err(reason) = self.standing.borrow().admit(journal) {
+            return peer.refuse(id, reason);
+        }
+        // The call is queued under the map's lock, so that its task cannot have just ended.
+        let queue = match journals.open.entry(journal.into()) {
+            Entry::Occupied(entry) => entry.into_ref(),
+            Entry::Vacant(_) if journals.bytes.load(Relaxed) > self.settings.journal_bytes => {
+                return fail(Error::unavailable("this router has no memory left for journals"));
+            }
+            Entry::Vacant(entry) => {
+                let queue = Arc::new(Queue::default());
+                self.spawn(task::run(
+                    self.clone(),
+                    journals.clone(),
+                    entry.key().clone(),
+                    queue.clone(),
+                ));
+                entry.insert(queue)
+            }
+        };
+        queue.calls.lock().push_back(Call { peer: peer.clone(), id, work, room });
+        queue.wake.notify_one();
+    }
+}

@@ -1,0 +1,157 @@
+//! One journal's machine, kept in step with the store. See [`super::machine`] for a round's steps.
+
+use std::{
+    collections::BTreeSet,
+    mem,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use bytes::Bytes;
+use tidings_proto::{
+    Micros,
+    link::{Post, Query, Slice},
+};
+use tidings_store::{Entry, StoreError, slice_of};
+
+use super::{Draft, Journals, Machine, Operation, Rows};
+
+/// Races for the head that a round may lose before its callers are told to try again.
+const ATTEMPTS: usize = 8;
+
+pub(super) struct Rounds {
+    journals: Arc<Journals>,
+    name: Arc<str>,
+    /// The machine, and the head that it stands on.
+    loaded: Option<(Box<dyn Machine>, u64)>,
+    /// Answered but not written. A new machine is given them again, so a lost race loses none.
+    deferred: Vec<Operation>,
+    /// Set after an append of unknown result, to the topics that it may have changed.
+    unsettled: Option<BTreeSet<String>>,
+}
+
+pub(super) struct Round<'a> {
+    pub queries: Vec<&'a Query>,
+    pub operations: Vec<Operation>,
+    /// Write what was deferred, this round's included.
+    pub flush: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Outcome {
+    pub slices: Vec<Slice>,
+    pub answers: Vec<Bytes>,
+    pub posts: Vec<Post>,
+    /// Topics that may have changed with no delivery.
+    pub doubted: BTreeSet<String>,
+}
+
+impl Rounds {
+    pub fn new(journals: Arc<Journals>, name: Arc<str>) -> Self {
+        Self { journals, name, loaded: None, deferred: Vec::new(), unsettled: None }
+    }
+
+    pub async fn run(&mut self, round: &Round<'_>) -> Result<Outcome, StoreError> {
+        for _ in 0..ATTEMPTS {
+            if let Some(outcome) = self.attempt(round).await? {
+                return Ok(outcome);
+            }
+        }
+        Err(StoreError::Failed("another router keeps appending to this journal".into()))
+    }
+
+    /// An append may yet land, and rounds must go on until that is decided.
+    pub fn is_unsettled(&self) -> bool {
+        self.unsettled.is_some()
+    }
+
+    pub fn due(&self) -> Option<Micros> {
+        self.loaded.as_ref()?.0.due()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.loaded.as_ref().map_or(0, |(machine, _)| machine.bytes())
+    }
+
+    /// `None` if another router appended first. The machine is put back only on success.
+    async fn attempt(&mut self, round: &Round<'_>) -> Result<Option<Outcome>, StoreError> {
+        let (journals, name) = (self.journals.clone(), self.name.clone());
+        let now = journals.clock.now();
+        let rows = Rows { store: &*journals.store, journal: &name, now };
+        let (mut machine, mut head) = match self.loaded.take() {
+            Some(loaded) => loaded,
+            None => self.load(&rows).await?,
+        };
+
+        let mut outcome = Outcome::default();
+        for query in &round.queries {
+            let cells = machine.view(&query.topic, &rows).await?;
+            // A view has no markers: whatever was deleted was deleted by this head.
+            outcome.slices.push(slice_of(cells, query, head, now));
+        }
+        outcome.answers = machine.apply(&round.operations, &rows).await?;
+        assert_eq!(
+            outcome.answers.len(),
+            round.operations.len(),
+            "a machine answers each operation"
+        );
+
+        let all_deferred = !round.operations.is_empty()
+            && round.operations.iter().all(|operation| operation.deferred);
+        let is_due = machine.due().is_some_and(|at| at <= now);
+        if !all_deferred
+            || round.flush
+            || is_due
+            || !round.queries.is_empty()
+            || self.is_unsettled()
+        {
+            let mut draft = Draft { number: head + 1, now, flush: round.flush, ..Draft::default() };
+            machine.seal(&mut draft);
+            let Some(new_head) = self.commit(&mut draft).await? else { return Ok(None) };
+            (head, outcome.posts) = (new_head, draft.posts);
+            outcome.doubted = self.unsettled.take().unwrap_or_default();
+        }
+        if round.flush {
+            self.deferred = Vec::new();
+        } else {
+            self.deferred
+                .extend(round.operations.iter().filter(|operation| operation.deferred).cloned());
+        }
+        self.loaded = Some((machine, head));
+        Ok(Some(outcome))
+    }
+
+    async fn load(&self, rows: &Rows<'_>) -> Result<(Box<dyn Machine>, u64), StoreError> {
+        let unknown =
+            || StoreError::Failed("this router does not know that kind of journal".into());
+        let mut machine = self.journals.machines.open(&self.name).ok_or_else(unknown)?;
+        let head = self.journals.store.head(&self.name, None).await?;
+        if !self.deferred.is_empty() {
+            machine.apply(&self.deferred, rows).await?;
+        }
+        Ok((machine, head))
+    }
+
+    /// The head afterwards, if it was as the machine believed.
+    async fn commit(&mut self, draft: &mut Draft) -> Result<Option<u64>, StoreError> {
+        let (Journals { store, entries, rows, .. }, head) = (&*self.journals, draft.number - 1);
+        // Even an empty entry shuts out an earlier append that is still on its way.
+        if draft.rows.is_empty() && !self.is_unsettled() {
+            return Ok((store.head(&self.name, Some(head)).await? == head).then_some(head));
+        }
+        let entry = Arc::new(Entry { number: draft.number, rows: mem::take(&mut draft.rows) });
+        let result = store.append(&self.name, entry.clone()).await;
+        match result {
+            Ok(true) => {
+                entries.fetch_add(1, Relaxed);
+                rows.fetch_add(entry.rows.len() as u64, Relaxed);
+            }
+            Err(StoreError::Unknown(_)) => {
+                self.unsettled
+                    .get_or_insert_default()
+                    .extend(draft.posts.drain(..).map(|post| post.topic));
+            }
+            Ok(false) | Err(StoreError::Failed(_)) => {}
+        }
+        Ok(result?.then_some(entry.number))
+    }
+}

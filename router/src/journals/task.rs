@@ -1,0 +1,219 @@
+//! The task of one journal: it gathers waiting calls into rounds, answers them, and ends when idle.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use prost::Message;
+use tidings_proto::{
+    Error,
+    link::{Answers, FromRouter, from_router::Body},
+};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{
+    Call, Journals, Queue, Work,
+    rounds::{Outcome, Round, Rounds},
+};
+use crate::Router;
+
+/// The calls of one round, by their share of the write budget. At it, the rest wait for the next.
+const ROUND_BYTES: usize = 1 << 20;
+
+/// What one journal may put off, in the same measure. At it, the write is made early.
+const DEFERRED_BYTES: usize = 1 << 20;
+
+/// How long an unused journal stays in memory; the second once half of the limit is taken.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+const CROWDED_IDLE_TIME: Duration = Duration::from_secs(1);
+
+/// What an open journal counts for beyond its machine.
+const TASK_BYTES: usize = 2048;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+
+struct Task {
+    router: Arc<Router>,
+    journals: Arc<Journals>,
+    name: Arc<str>,
+    queue: Arc<Queue>,
+    rounds: Rounds,
+    /// When deferred operations must be written, and the budget that they hold until then.
+    deferred: Option<(Instant, OwnedSemaphorePermit)>,
+    /// A round failed, so the machine and its timer are gone.
+    has_failed: bool,
+    used_at: Instant,
+    charged_bytes: usize,
+}
+
+pub(super) async fn run(
+    router: Arc<Router>,
+    journals: Arc<Journals>,
+    name: Arc<str>,
+    queue: Arc<Queue>,
+) {
+    let (rounds, used_at) = (Rounds::new(journals.clone(), name.clone()), Instant::now());
+    let mut task = Task {
+        router,
+        journals,
+        name,
+        queue,
+        rounds,
+        deferred: None,
+        has_failed: false,
+        used_at,
+        charged_bytes: 0,
+    };
+    loop {
+        let calls = task.take_calls();
+        let next_round = task.next_round();
+        if !calls.is_empty() || next_round.is_some_and(|at| at <= Instant::now()) {
+            // Boxed, so that an idle journal does not keep the memory of a round.
+            Box::pin(task.round(calls)).await;
+        } else if task.end_if_idle() {
+            return;
+        } else {
+            let idle_at = Some(task.idle_at()).filter(|&at| at > Instant::now());
+            let wake_at = next_round.into_iter().chain(idle_at).min().unwrap_or_else(Instant::now);
+            let _ = timeout_at(wake_at, task.queue.wake.notified()).await;
+        }
+    }
+}
+
+impl Task {
+    fn take_calls(&self) -> Vec<Call> {
+        let (mut waiting, mut bytes) = (self.queue.calls.lock(), 0);
+        let fits = |call: &&Call| {
+            let fits = bytes < ROUND_BYTES;
+            bytes += call.room.num_permits();
+            fits
+        };
+        let count = waiting.iter().take_while(fits).count();
+        waiting.drain(..count).collect()
+    }
+
+    /// When a round is needed even if no call comes.
+    fn next_round(&self) -> Option<Instant> {
+        let now = Instant::now();
+        if self.rounds.is_unsettled()
+            || self.must_flush()
+            || (self.has_failed && self.is_followed())
+        {
+            return Some(now);
+        }
+        let wait = |at: u64| Duration::from_micros(at.saturating_sub(self.journals.clock.now()));
+        let timer = self.rounds.due().map(|at| now + wait(at).min(IDLE_TIME));
+        timer.into_iter().chain(self.deferred.as_ref().map(|(at, _)| *at)).min()
+    }
+
+    fn must_flush(&self) -> bool {
+        self.deferred.as_ref().is_some_and(|(at, room)| {
+            *at <= Instant::now()
+                || room.num_permits() >= DEFERRED_BYTES
+                || self.router.standing.borrow().fenced
+        })
+    }
+
+    async fn round(&mut self, calls: Vec<Call>) {
+        let mut round =
+            Round { queries: Vec::new(), operations: Vec::new(), flush: self.must_flush() };
+        for call in &calls {
+            match &call.work {
+                Work::View(query) => round.queries.push(query),
+                Work::Apply(operations, _) => round.operations.extend_from_slice(operations),
+            }
+        }
+        let (result, flushed) = (self.rounds.run(&round).await, round.flush);
+        self.charge_memory(TASK_BYTES + self.rounds.bytes());
+        self.has_failed = result.is_err();
+        if !calls.is_empty() {
+            self.used_at = Instant::now();
+        }
+        match result {
+            Ok(outcome) => self.answer(calls, outcome, flushed).await,
+            Err(error) => {
+                let error = Error::unavailable(format!("the store failed: {error}"));
+                calls
+                    .into_iter()
+                    .for_each(|call| call.peer.reply(call.id, Body::Error(error.clone())));
+                sleep(RETRY_INTERVAL).await;
+            }
+        }
+    }
+
+    async fn answer(&mut self, calls: Vec<Call>, outcome: Outcome, flushed: bool) {
+        let vouched = {
+            let (standing, followers) = (self.router.standing.borrow(), &self.router.followers);
+            let part = standing.part_in(&self.name);
+            for post in &outcome.posts {
+                followers.deliver(&post.topic, || post.encode_to_vec().into(), part);
+            }
+            outcome.doubted.iter().for_each(|topic| followers.ask_to_read(topic, part));
+            standing.vouch(part)
+        };
+        if flushed {
+            self.deferred = None;
+        }
+        let (mut slices, mut answers) = (outcome.slices.into_iter(), outcome.answers.into_iter());
+        for Call { peer, id, work, room } in calls {
+            let body = match work {
+                Work::View(_) => Body::Slice(slices.next().expect("each query has a slice")),
+                Work::Apply(operations, defer) => {
+                    if let Some(defer) = defer.filter(|_| !flushed) {
+                        self.defer(Instant::now() + defer, room);
+                    }
+                    Body::Answers(Answers {
+                        bodies: answers.by_ref().take(operations.len()).collect(),
+                    })
+                }
+            };
+            match vouched {
+                Ok(()) => peer.sender.send_when_room(FromRouter { id, body: Some(body) }).await,
+                Err(reason) => peer.refuse(id, reason),
+            }
+        }
+    }
+
+    fn defer(&mut self, until: Instant, room: OwnedSemaphorePermit) {
+        match &mut self.deferred {
+            None => self.deferred = Some((until, room)),
+            Some((at, held)) => {
+                *at = until.min(*at);
+                held.merge(room);
+            }
+        }
+    }
+
+    fn idle_at(&self) -> Instant {
+        let is_crowded = self.journals.bytes.load(Relaxed) > self.router.settings.journal_bytes / 2;
+        self.used_at + if is_crowded { CROWDED_IDLE_TIME } else { IDLE_TIME }
+    }
+
+    fn end_if_idle(&self) -> bool {
+        let is_needed =
+            self.deferred.is_some() || (self.rounds.due().is_some() && self.is_followed());
+        let is_empty = |_: &_, queue: &Arc<Queue>| queue.calls.lock().is_empty();
+        self.idle_at() <= Instant::now()
+            && !is_needed
+            && self.journals.open.remove_if(&self.name, is_empty).is_some()
+    }
+
+    fn is_followed(&self) -> bool {
+        self.router.followers.is_followed(&self.name)
+    }
+
+    fn charge_memory(&mut self, bytes: usize) {
+        self.journals.bytes.fetch_add(bytes, Relaxed);
+        self.journals.bytes.fetch_sub(std::mem::replace(&mut self.charged_bytes, bytes), Relaxed);
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.charge_memory(0);
+    }
+}
