@@ -17,7 +17,7 @@ pub trait Machines: Send + Sync + 'static {
 }
 
 #[async_trait]
-pub trait Machine: Send {
+pub trait Machine: Send + Sync {
     /// The topic's cells as of the last entry, in (key, field) order, with the `ts` they were
     /// published with.
     async fn view(&mut self, topic: &str, rows: &Rows<'_>) -> Result<Vec<Cell>, StoreError>;
