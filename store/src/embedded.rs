@@ -11,6 +11,7 @@
 mod edit;
 mod engine;
 mod folder;
+mod journal;
 mod name;
 mod read;
 mod reclaim;
@@ -21,7 +22,7 @@ mod writer;
 
 use std::{
     path::Path,
-    sync::{Arc, mpsc},
+    sync::{Arc, atomic::AtomicBool, mpsc},
     thread::{self, JoinHandle},
     time::Duration,
 };
@@ -37,9 +38,9 @@ use tokio::sync::{Semaphore, oneshot};
 
 pub use self::folder::OpenError;
 use self::{
-    engine::View,
+    engine::{Fault, View},
     folder::Folder,
-    writer::{Job, Writer},
+    writer::{Change, Job, Writer},
 };
 use crate::{Store, StoreError};
 
@@ -69,6 +70,10 @@ struct Shared {
     view: RwLock<Option<Arc<View>>>,
     /// Why posts are refused for now.
     fault: Mutex<Option<String>>,
+    /// The last lookups of journal rows seem to have waited for the disk.
+    are_lookups_slow: AtomicBool,
+    /// Asks the writer to flush the rows, which drops their old versions.
+    has_scan_crawled: AtomicBool,
 }
 
 impl EmbeddedStore {
@@ -83,6 +88,8 @@ impl EmbeddedStore {
             marker_retention: micros(marker_retention),
             view: RwLock::default(),
             fault: Mutex::default(),
+            are_lookups_slow: AtomicBool::default(),
+            has_scan_crawled: AtomicBool::default(),
         });
         let writer = Writer::open(Folder::claim(dir)?, shared.clone())?;
         let (jobs, queue) = mpsc::sync_channel(QUEUE_POSTS);
@@ -97,6 +104,33 @@ impl EmbeddedStore {
             writer: Some((jobs, thread)),
         })
     }
+
+    /// Returns once the change is durable, with whether it was taken.
+    async fn submit(&self, weight: usize, change: Change) -> Result<bool, StoreError> {
+        self.shared.check_health()?;
+        // The least share keeps the channel from ever being full.
+        let share = usize::clamp(weight, QUEUE_BYTES / QUEUE_POSTS, QUEUE_BYTES) as u32;
+        let room = self.queue_room.clone().acquire_many_owned(share).await.expect("never closed");
+        let (reply, answer) = oneshot::channel();
+        let (jobs, _) = self.writer.as_ref().expect("not dropped yet");
+        let stopped = || "the store's writer has stopped".to_owned();
+        jobs.try_send(Job { change, weight, reply, _room: room })
+            .map_err(|_| StoreError::Failed(stopped()))?;
+        answer.await.map_err(|_| StoreError::Unknown(stopped()))?
+    }
+
+    async fn on_reader<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&Shared) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let turn = self.readers.clone().acquire_owned().await.expect("never closed");
+        let shared = self.shared.clone();
+        let reading = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            read(&shared)
+        });
+        reading.await.map_err(|error| StoreError::Failed(format!("the read stopped: {error}")))?
+    }
 }
 
 #[async_trait]
@@ -105,29 +139,18 @@ impl Store for EmbeddedStore {
         for cell in &post.cells {
             name::check(&post.topic, &cell.key, &cell.field)?;
         }
-        self.shared.check_health()?;
         let weight = post.cells.iter().map(|cell| Cell::weight(cell) + post.topic.len()).sum();
-        // The least share keeps the channel from ever being full.
-        let share = usize::clamp(weight, QUEUE_BYTES / QUEUE_POSTS, QUEUE_BYTES) as u32;
-        let room = self.queue_room.clone().acquire_many_owned(share).await.expect("never closed");
-        let (reply, answer) = oneshot::channel();
-        let (jobs, _) = self.writer.as_ref().expect("not dropped yet");
-        let stopped = || "the store's writer has stopped".to_owned();
-        jobs.try_send(Job { post, weight, reply, _room: room })
-            .map_err(|_| StoreError::Failed(stopped()))?;
-        answer.await.map_err(|_| StoreError::Unknown(stopped()))?
+        self.submit(weight, Change::Post(post)).await.map(drop)
     }
 
     async fn read(&self, query: &Query) -> Result<Slice, StoreError> {
         let (key, field) = query.after.as_ref().map_or(("", ""), |at| (&at.key, at.field()));
         name::check(&query.topic, key, field)?;
-        let turn = self.readers.clone().acquire_owned().await.expect("never closed");
-        let (shared, query) = (self.shared.clone(), query.clone());
-        let reading = tokio::task::spawn_blocking(move || {
-            let _turn = turn;
-            shared.read(&query)
-        });
-        reading.await.map_err(|error| StoreError::Failed(format!("the read stopped: {error}")))?
+        let query = query.clone();
+        self.on_reader(move |shared| {
+            shared.with_view(|view| read::read(view, &query, shared.clock.now()))
+        })
+        .await
     }
 
     fn settle_time(&self) -> Duration {
@@ -150,12 +173,11 @@ impl Shared {
         self.fault.lock().clone().map_or(Ok(()), |fault| Err(StoreError::Failed(fault)))
     }
 
-    fn read(&self, query: &Query) -> Result<Slice, StoreError> {
+    fn with_view<T>(&self, read: impl FnOnce(&View) -> Result<T, Fault>) -> Result<T, StoreError> {
         let Some(view) = self.view.read().clone() else {
             self.check_health()?;
             return Err(StoreError::Failed("the store is closed".into()));
         };
-        read::read(&view, query, self.clock.now())
-            .map_err(|fault| StoreError::Failed(format!("the store cannot read: {fault}")))
+        read(&view).map_err(|fault| StoreError::Failed(format!("the store cannot read: {fault}")))
     }
 }

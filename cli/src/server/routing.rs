@@ -10,7 +10,7 @@ use futures_util::future::OptionFuture;
 use tidings_link::wire;
 use tidings_proto::{SystemClock, link::Member};
 use tidings_router::{Exit, Router, SoloRegistry};
-use tidings_store::{CqlConfig, CqlStore, EmbeddedStore, Registry, Store};
+use tidings_store::{CqlConfig, CqlStore, EmbeddedStore, JournalStore, Registry, Store};
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
@@ -25,6 +25,7 @@ const SOLO: &str = "embedded";
 
 pub struct Storage {
     store: Arc<dyn Store>,
+    journals: Option<Arc<dyn JournalStore>>,
     /// `None` for the embedded store, which no other router shares.
     registry: Option<Arc<dyn Registry>>,
 }
@@ -52,7 +53,8 @@ impl Storage {
             let folder = DataFolder(&config.data);
             folder.create()?;
             let store = EmbeddedStore::open(&folder.store(), config.marker_retention, clock)?;
-            return Ok(Self { store: Arc::new(store), registry: None });
+            let store = Arc::new(store);
+            return Ok(Self { store: store.clone(), journals: Some(store), registry: None });
         };
         let settings = config.cql.clone();
         let cql = CqlConfig {
@@ -64,7 +66,7 @@ impl Storage {
             ..CqlConfig::from_url(url)?
         };
         let store = Arc::new(CqlStore::connect(&cql, config.marker_retention, clock).await?);
-        Ok(Self { store: store.clone(), registry: Some(store) })
+        Ok(Self { store: store.clone(), journals: None, registry: Some(store) })
     }
 }
 
@@ -95,6 +97,9 @@ impl LocalRouter {
             Router::new(me, config.cluster.clone(), storage.store, registry),
             CancellationToken::new(),
         );
+        if let Some(journals) = storage.journals {
+            router.host_journals(journals, tidings_api::FeatureMachines, Arc::new(SystemClock));
+        }
         let task = tokio::spawn({
             let (router, leave) = (router.clone(), leave.clone());
             async move {

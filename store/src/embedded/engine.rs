@@ -3,15 +3,18 @@
 //! Flushing, compacting and letting go of old files on demand use parts of fjall that it leaves
 //! out of its documentation. Those calls are all here.
 
-use std::{io, path::Path, sync::Arc, thread, time::Duration};
+use std::{io, ops::RangeBounds, path::Path, sync::Arc, thread, time::Duration};
 
 use fjall::{
     AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, SeqNo,
-    Snapshot, UserKey, config::FilterPolicy,
+    Snapshot, UserKey, UserValue,
+    config::{FilterPolicy, PartitioningPolicy},
 };
 use prost::Message;
+use tidings_proto::Clock;
 
 use super::{
+    journal::ExpiryFilter,
     name::{self, List},
     record::Record,
 };
@@ -24,6 +27,10 @@ const RECORDS_MEMTABLE_BYTES: u64 = 16 << 20;
 
 /// The same for the index. It also bounds the old versions that a scan can meet in memory.
 const INDEX_MEMTABLE_BYTES: u64 = 8 << 20;
+
+/// The same for journals' rows, and likewise. Under the second, they are too few to slow a scan.
+const ROWS_MEMTABLE_BYTES: u64 = 16 << 20;
+const FEW_ROWS_BYTES: u64 = 256 << 10;
 
 /// Full journals on disk. Past it, memtables are flushed early. fjall allows no less.
 const JOURNAL_BYTES: u64 = 64 << 20;
@@ -42,6 +49,8 @@ pub(super) const POLL: Duration = Duration::from_millis(2);
 pub(super) struct Engine {
     pub records: Keyspace,
     pub index: Keyspace,
+    pub rows: Keyspace,
+    pub expiry: Arc<ExpiryFilter>,
     pub database: Database,
 }
 
@@ -67,18 +76,28 @@ pub(super) enum Fault {
 }
 
 impl Engine {
-    pub fn open(path: &Path) -> Result<Self, Fault> {
+    pub fn open(path: &Path, clock: Arc<dyn Clock>) -> Result<Self, Fault> {
+        let expiry = Arc::new(ExpiryFilter::new(clock));
+        let filter = expiry.clone();
         let database = Database::builder(path)
             .cache_size(CACHE_BYTES)
             .max_journaling_size(JOURNAL_BYTES)
             .worker_threads(WORKERS)
+            .with_compaction_filter_factories(Arc::new(move |keyspace| {
+                (keyspace == "rows").then(|| filter.clone() as _)
+            }))
             .open()?;
         let options = |bytes| KeyspaceCreateOptions::default().max_memtable_size(bytes);
         let records = database.keyspace("records", || options(RECORDS_MEMTABLE_BYTES))?;
         let index = database.keyspace("index", || {
             options(INDEX_MEMTABLE_BYTES).filter_policy(FilterPolicy::disabled())
         })?;
-        Ok(Self { records, index, database })
+        // Most lookups here miss, so they read only filters. In parts, those fit in the cache.
+        let rows = database.keyspace("rows", || {
+            options(ROWS_MEMTABLE_BYTES)
+                .filter_block_partitioning_policy(PartitioningPolicy::new([false, true]))
+        })?;
+        Ok(Self { records, index, rows, expiry, database })
     }
 
     pub fn view(self: &Arc<Self>) -> View {
@@ -97,12 +116,20 @@ impl Engine {
         })
     }
 
-    /// Writes both memtables to tables, which also lets fjall delete its full journals.
+    /// Writes the memtables to tables, which also lets fjall delete its full journals.
     pub fn flush(&self) -> Result<(), Fault> {
         for keyspace in self.keyspaces() {
             keyspace.rotate_memtable()?;
         }
         self.wait_while(|keyspace| keyspace.sealed_memtable_count() > 0)
+    }
+
+    /// Starts a flush of the rows, which keeps only the last version of each.
+    pub fn shed_old_rows(&self) -> Result<(), Fault> {
+        if self.rows.tree.active_memtable().size() > FEW_ROWS_BYTES {
+            self.rows.rotate_memtable()?;
+        }
+        Ok(())
     }
 
     /// Rewrites a keyspace's tables without what was overwritten or removed before `oldest_view`.
@@ -132,8 +159,8 @@ impl Engine {
         Ok(())
     }
 
-    fn keyspaces(&self) -> [&Keyspace; 2] {
-        [&self.records, &self.index]
+    fn keyspaces(&self) -> [&Keyspace; 3] {
+        [&self.records, &self.index, &self.rows]
     }
 }
 
@@ -144,6 +171,14 @@ impl View {
 
     pub fn record(&self, name: &[u8]) -> Result<Option<Record<'static>>, Fault> {
         self.snapshot.get(&self.engine.records, name)?.map(Record::decode).transpose()
+    }
+
+    pub fn row(&self, name: &[u8]) -> Result<Option<UserValue>, Fault> {
+        Ok(self.snapshot.get(&self.engine.rows, name)?)
+    }
+
+    pub fn rows(&self, names: impl RangeBounds<Vec<u8>>) -> fjall::Iter {
+        self.snapshot.range(&self.engine.rows, names)
     }
 
     /// A summary or the ledger, which is all zeros until it is first written.

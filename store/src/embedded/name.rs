@@ -14,6 +14,9 @@ pub(super) type Name = Vec<u8>;
 /// No topic's summary has this name.
 pub(super) const LEDGER: &[u8] = &[255];
 
+/// Nor this, under which the tally of journals' dead rows is kept.
+pub(super) const DEAD_ROWS: &[u8] = &[255, 0];
+
 /// A topic, key and field together. Past it the call fails, as fjall's keys end at 64 KiB.
 const MAX_BYTES: usize = 60 << 10;
 

@@ -14,10 +14,11 @@ use fjall::SeqNo;
 use super::{
     engine::{Engine, Fault},
     folder::Folder,
+    journal::DeadRows,
     record::Ledger,
 };
 
-/// The records are rewritten once this many bytes, and this share of them, are dead.
+/// The records, or journals' rows, are rewritten once this many bytes, and this share of them, are dead.
 const DEAD_RECORD_BYTES: u64 = 1 << 20;
 const DEAD_RECORD_SHARE: u64 = 4;
 
@@ -51,6 +52,7 @@ enum Phase {
 struct Plan {
     record_bytes: u64,
     index_entries: u64,
+    row_bytes: u64,
 }
 
 /// The newest view and the oldest that a read still uses.
@@ -67,10 +69,14 @@ impl Reclaimer {
         folder: &Folder,
         views: &Views,
         ledger: &mut Ledger,
+        dead_rows: &mut DeadRows,
     ) -> Result<(), Fault> {
         self.phase = match std::mem::take(&mut self.phase) {
-            Phase::Idle => Plan::new(engine, folder, ledger)
-                .map_or(Phase::Idle, |plan| Phase::Waiting(plan, views.newest)),
+            Phase::Idle => {
+                dead_rows.forget(engine.expiry.take_dropped_bytes());
+                Plan::new(engine, folder, ledger, dead_rows)
+                    .map_or(Phase::Idle, |plan| Phase::Waiting(plan, views.newest))
+            }
             Phase::Waiting(plan, view) if view <= views.oldest => {
                 let engine = engine.clone();
                 let thread = thread::Builder::new().name("tidings-reclaim".into());
@@ -80,6 +86,7 @@ impl Reclaimer {
                 let took = thread.join().unwrap_or(Err(Fault::Poisoned))?;
                 ledger.dead_record_bytes -= plan.record_bytes;
                 ledger.dead_index_entries -= plan.index_entries;
+                dead_rows.forget(plan.row_bytes.max(engine.expiry.take_dropped_bytes()));
                 Phase::Resting(Instant::now() + took * REST_FACTOR)
             }
             Phase::Resting(until) if until <= Instant::now() => Phase::Idle,
@@ -98,7 +105,12 @@ impl Drop for Reclaimer {
 }
 
 impl Plan {
-    fn new(engine: &Engine, folder: &Folder, ledger: &Ledger) -> Option<Self> {
+    fn new(
+        engine: &Engine,
+        folder: &Folder,
+        ledger: &Ledger,
+        dead_rows: &DeadRows,
+    ) -> Option<Self> {
         let (records, index) = (Engine::bytes(&engine.records), Engine::bytes(&engine.index));
         let entries = engine.index.approximate_len() as u64;
         let at_least = |dead: u64, least: u64| if dead >= least { dead } else { 0 };
@@ -106,11 +118,13 @@ impl Plan {
             at_least(ledger.dead_record_bytes, DEAD_RECORD_BYTES.max(records / DEAD_RECORD_SHARE));
         let index_entries =
             at_least(ledger.dead_index_entries, DEAD_INDEX_ENTRIES.max(entries / DEAD_INDEX_SHARE));
+        let rows = Engine::bytes(&engine.rows);
+        let row_bytes = at_least(dead_rows.bytes, DEAD_RECORD_BYTES.max(rows / DEAD_RECORD_SHARE));
         // What lives on is on the disk twice for a moment, and that must not fill it.
-        let copied =
-            index + if record_bytes > 0 { records.saturating_sub(record_bytes) } else { 0 };
-        (record_bytes + index_entries > 0 && folder.free_bytes() > copied + SPARE_BYTES)
-            .then_some(Self { record_bytes, index_entries })
+        let kept = |all: u64, dead| if dead > 0 { all.saturating_sub(dead) } else { 0 };
+        let copied = index + kept(records, record_bytes) + kept(rows, row_bytes);
+        (record_bytes + index_entries + row_bytes > 0 && folder.free_bytes() > copied + SPARE_BYTES)
+            .then_some(Self { record_bytes, index_entries, row_bytes })
     }
 
     fn carry_out(self, engine: &Engine, oldest_view: SeqNo) -> Result<Duration, Fault> {
@@ -121,6 +135,9 @@ impl Plan {
         }
         if self.record_bytes > 0 {
             Engine::compact(&engine.records, oldest_view)?;
+        }
+        if self.row_bytes > 0 {
+            Engine::compact(&engine.rows, oldest_view)?;
         }
         Ok(start.elapsed())
     }

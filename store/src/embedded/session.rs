@@ -1,23 +1,24 @@
 //! The writer's work on the database, from opening it until it is closed or fails.
 
 use std::{
-    sync::{Arc, Weak},
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     thread,
 };
 
 use fjall::{PersistMode, SeqNo};
 use prost::Message;
-use tidings_proto::link::Post;
 
 use super::{
     Shared,
     edit::{Batch, Edit},
     engine::{Engine, Fault, POLL, View},
     folder::Folder,
+    journal::{Appender, DeadRows},
     name,
     reclaim::{Reclaimer, Views},
     record::Ledger,
     sweep::Sweeper,
+    writer::Change,
 };
 
 /// The records in one step of the sweeper, which posts may have to wait for.
@@ -33,6 +34,7 @@ pub(super) struct Session {
     /// Earlier views that reads may still be using, oldest first.
     old_views: Vec<(SeqNo, Weak<View>)>,
     ledger: Ledger,
+    dead_rows: DeadRows,
     sweeper: Sweeper,
     reclaimer: Reclaimer,
 }
@@ -40,10 +42,11 @@ pub(super) struct Session {
 impl Session {
     /// The caller shows readers the first view.
     pub fn open(folder: &Folder, shared: Arc<Shared>) -> Result<(Self, Arc<View>), Fault> {
-        let engine = Arc::new(Engine::open(&folder.database())?);
+        let engine = Arc::new(Engine::open(&folder.database(), shared.clock.clone())?);
         let view = Arc::new(engine.view());
         let session = Self {
             ledger: view.figures(name::LEDGER)?,
+            dead_rows: view.figures(name::DEAD_ROWS)?,
             view: view.clone(),
             shared,
             engine,
@@ -54,15 +57,26 @@ impl Session {
         Ok((session, view))
     }
 
-    /// Stores the posts with one sync, or with none if they change nothing.
-    pub fn write<'a>(&mut self, posts: impl Iterator<Item = &'a Post>) -> Result<(), Fault> {
+    /// Stores the changes with one sync, or with none if they change nothing. Notes of each whether
+    /// it was taken, as a post always is.
+    pub fn write<'a>(
+        &mut self,
+        changes: impl Iterator<Item = &'a Change>,
+        taken: &mut Vec<bool>,
+    ) -> Result<(), Fault> {
         let mut edit = self.edit(&self.view);
-        for post in posts {
-            for cell in &post.cells {
-                edit.merge(&post.topic, cell)?;
-            }
+        let mut appender = Appender::new(&self.engine, &self.view);
+        for change in changes {
+            taken.push(match change {
+                Change::Post(post) => {
+                    post.cells.iter().try_for_each(|cell| edit.merge(&post.topic, cell))?;
+                    true
+                }
+                Change::Append(append) => appender.offer(append)?,
+            });
         }
-        let batch = edit.finish(&self.engine)?;
+        let mut batch = edit.finish(&self.engine)?;
+        appender.finish(&mut batch.writes, &mut self.dead_rows);
         self.commit(batch, PersistMode::SyncData)
     }
 
@@ -86,11 +100,29 @@ impl Session {
         let newest = self.view.seqno();
         let oldest = self.old_views.first().map_or(newest, |(seqno, _)| *seqno);
         self.engine.release(oldest)?;
+        if self.shared.has_scan_crawled.swap(false, Relaxed) {
+            self.engine.shed_old_rows()?;
+        }
         if self.sweeper.is_behind {
             return Ok(());
         }
         let mut batch = self.edit(&self.view).finish(&self.engine)?;
-        self.reclaimer.poll(&self.engine, folder, &Views { newest, oldest }, &mut batch.ledger)?;
+        let views = Views { newest, oldest };
+        self.dead_rows.advance(self.shared.clock.now());
+        self.reclaimer.poll(
+            &self.engine,
+            folder,
+            &views,
+            &mut batch.ledger,
+            &mut self.dead_rows,
+        )?;
+        if self.dead_rows != self.view.figures(name::DEAD_ROWS)? {
+            batch.writes.insert(
+                &self.engine.records,
+                name::DEAD_ROWS,
+                self.dead_rows.encode_to_vec(),
+            );
+        }
         self.commit(batch, PersistMode::Buffer)
     }
 
@@ -132,5 +164,58 @@ impl Session {
         self.old_views.push((self.view.seqno(), Arc::downgrade(&self.view)));
         self.view = view;
         self.old_views.retain(|(_, view)| view.strong_count() > 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidings_proto::{Cell, ManualClock, Micros};
+
+    use super::*;
+
+    const RETENTION: Micros = 1_000_000;
+
+    fn with_session(test: impl FnOnce(&mut Session, &ManualClock)) {
+        let dir = tempfile::TempDir::new().unwrap();
+        let clock = Arc::new(ManualClock::new(1));
+        let shared = Arc::new(Shared {
+            clock: clock.clone(),
+            marker_retention: RETENTION,
+            view: Default::default(),
+            fault: Default::default(),
+        });
+        test(&mut Session::open(&Folder::claim(dir.path()).unwrap(), shared).unwrap().0, &clock);
+    }
+
+    fn write(session: &mut Session, cells: Vec<Cell>) {
+        session.write([Post { topic: "t".into(), cells }].iter()).unwrap();
+    }
+
+    #[test]
+    fn overwriting_a_value_that_expires_never_touches_the_index() {
+        with_session(|session, _| {
+            for ts in 1..100 {
+                write(session, vec![Cell::put("k", "f", "v", ts).expiring(1000 + ts)]);
+            }
+            // This counts old versions and removals too.
+            assert_eq!(session.engine.index.approximate_len(), 2);
+        });
+    }
+
+    #[test]
+    fn a_topic_that_has_died_leaves_nothing_behind() {
+        with_session(|session, clock| {
+            let values = (0..500).map(|i| Cell::put(i.to_string(), "f", "v", 1 + i % 2 * 2));
+            write(session, values.map(|cell| cell.expiring(1000)).collect());
+            write(session, vec![Cell::delete_topic(2), Cell::delete_key("1", 3)]);
+            write(session, vec![Cell::delete_field("3", "f", 3)]);
+            for now in [1, 1000, 1000 + RETENTION] {
+                clock.set(now);
+                (0..10).for_each(|_| session.sweep(0).unwrap());
+            }
+            assert!(session.engine.index.is_empty().unwrap());
+            let names: Vec<_> = session.engine.records.iter().map(|r| r.key().unwrap()).collect();
+            assert_eq!(names, [name::LEDGER]);
+        });
     }
 }

@@ -15,6 +15,7 @@ use super::{
     Shared,
     engine::Fault,
     folder::{Folder, OpenError},
+    journal::Append,
     session::Session,
 };
 use crate::StoreError;
@@ -35,10 +36,15 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_secs(60);
 
 pub(super) struct Job {
-    pub post: Arc<Post>,
+    pub change: Change,
     pub weight: usize,
-    pub reply: oneshot::Sender<Result<(), StoreError>>,
+    pub reply: oneshot::Sender<Result<bool, StoreError>>,
     pub _room: OwnedSemaphorePermit,
+}
+
+pub(super) enum Change {
+    Post(Arc<Post>),
+    Append(Append),
 }
 
 pub(super) struct Writer {
@@ -73,7 +79,11 @@ impl Writer {
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            let cells = group.iter().map(|job| job.post.cells.len()).sum();
+            let cells = group.iter().map(|job| match &job.change {
+                Change::Post(post) => post.cells.len(),
+                Change::Append(_) => 0,
+            });
+            let cells = cells.sum();
             self.write(&mut group);
             let is_tick = next_tick <= Instant::now();
             if is_behind || is_tick {
@@ -91,13 +101,16 @@ impl Writer {
         if group.is_empty() {
             return;
         }
+        let mut taken = Vec::with_capacity(group.len());
         let result = self.shared.check_health().and_then(|()| {
-            self.attempt(|session, _| session.write(group.iter().map(|job| &*job.post)));
+            self.attempt(|session, _| {
+                session.write(group.iter().map(|job| &job.change), &mut taken)
+            });
             // The batch may have reached the journal, to be found there on reopening.
             self.shared.check_health().map_err(|error| StoreError::Unknown(error.to_string()))
         });
-        for job in group.drain(..) {
-            let _ = job.reply.send(result.clone());
+        for (place, job) in group.drain(..).enumerate() {
+            let _ = job.reply.send(result.clone().map(|()| taken[place]));
         }
     }
 

@@ -1,0 +1,102 @@
+//! The keys and values of the `rows` keyspace.
+//!
+//! A head is named by its journal, and a row `journal group 0 key`, where journal and group each
+//! follow their length. A value is its expiry, zero for none, and then its bytes.
+
+use prost::{
+    bytes::Bytes,
+    encoding::{decode_varint, encode_varint},
+};
+use tidings_proto::Micros;
+
+use crate::{
+    RowKey, StoreError,
+    embedded::engine::{Fault, View},
+};
+
+/// A journal, group and key together. Past it the call fails, as fjall's keys end at 64 KiB.
+const MAX_BYTES: usize = 60 << 10;
+
+/// The names of many rows, in one allocation.
+pub struct Names {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Names {
+    pub fn new(journal: &str, keys: &[RowKey]) -> Self {
+        let mut bytes = Vec::new();
+        let ends = keys.iter().map(|key| {
+            push_row(&mut bytes, journal, key);
+            bytes.len()
+        });
+        Self { ends: ends.collect(), bytes }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        let mut start = 0;
+        self.ends.iter().map(move |&end| &self.bytes[std::mem::replace(&mut start, end)..end])
+    }
+}
+
+pub fn check(journal: &str, group: &[u8], key: &[u8]) -> Result<(), StoreError> {
+    if journal.len() + group.len() + key.len() > MAX_BYTES {
+        return Err(StoreError::Failed(format!("a row's name is longer than {MAX_BYTES} bytes")));
+    }
+    Ok(())
+}
+
+pub fn of_head(journal: &str) -> Vec<u8> {
+    let mut name = Vec::with_capacity(journal.len() + 2);
+    push_part(&mut name, journal.as_bytes());
+    name
+}
+
+/// What the names of a group's rows begin with.
+pub fn of_group(journal: &str, group: &Bytes) -> Vec<u8> {
+    let mut name = Vec::new();
+    push_row(&mut name, journal, &RowKey { group: group.clone(), key: Bytes::new() });
+    name
+}
+
+/// The least name past a group's rows.
+pub fn end_of(group: &[u8]) -> Vec<u8> {
+    [&group[..group.len() - 1], &[1]].concat()
+}
+
+pub fn push_row(name: &mut Vec<u8>, journal: &str, key: &RowKey) {
+    push_part(name, journal.as_bytes());
+    push_part(name, &key.group);
+    name.push(0);
+    name.extend_from_slice(&key.key);
+}
+
+pub fn push_value(stored: &mut Vec<u8>, value: &[u8], expires_at: Option<Micros>) {
+    encode_varint(expires_at.map_or(0, |at| at.max(1)), stored);
+    stored.extend_from_slice(value);
+}
+
+pub fn has_expired(mut stored: &[u8], now: Micros) -> bool {
+    decode_varint(&mut stored).is_ok_and(|at| at != 0 && at < now)
+}
+
+/// A copy, since fjall's own value may keep a whole block in memory.
+pub fn live_value(mut stored: &[u8], now: Micros) -> Result<Option<Bytes>, Fault> {
+    let is_live = !has_expired(stored, now);
+    decode_varint(&mut stored)?;
+    Ok(is_live.then(|| Bytes::copy_from_slice(stored)))
+}
+
+pub fn head_value(number: u64) -> Vec<u8> {
+    [&[0][..], &number.to_be_bytes()].concat()
+}
+
+pub fn read_head(view: &View, journal: &str) -> Result<u64, Fault> {
+    let Some(stored) = view.row(&of_head(journal))? else { return Ok(0) };
+    stored.last_chunk().map(|number| u64::from_be_bytes(*number)).ok_or(Fault::Damaged)
+}
+
+fn push_part(name: &mut Vec<u8>, part: &[u8]) {
+    encode_varint(part.len() as u64, name);
+    name.extend_from_slice(part);
+}
