@@ -2,6 +2,11 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
+mod copy;
+mod socket;
+#[allow(unused_imports, reason = "each test binary uses a part of this")]
+pub mod subscriber;
+
 use std::{
     fs::{self, File},
     net::TcpListener,
