@@ -39,6 +39,7 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
         .route("/v1/topics/{*topic}", get(read_topic))
         .route("/v1/cluster", get(cluster_status))
         .with_state(api.clone())
+        .merge(crate::wallets::routes(api))
 }
 
 async fn post_events(State(api): State<Arc<Api>>, body: Body) -> Reply<Posted> {
@@ -78,14 +79,14 @@ async fn cluster_status(State(api): State<Arc<Api>>) -> Reply<ClusterStatus> {
 }
 
 /// An empty value is the same as none.
-fn parameter<T: FromStr + Default>(name: &str, value: &str, kind: &str) -> Result<T, Error> {
+pub(crate) fn parameter<T: FromStr + Default>(name: &str, value: &str, kind: &str) -> Result<T, Error> {
     if value.is_empty() {
         return Ok(T::default());
     }
     value.parse().map_err(|_| Error::invalid(format!("{name}: must be {kind}")))
 }
 
-async fn read_body(mut body: Body, limit: usize) -> Result<Vec<u8>, Error> {
+pub(crate) async fn read_body(mut body: Body, limit: usize) -> Result<Vec<u8>, Error> {
     let (mut bytes, mut size) = (Vec::new(), 0);
     while size <= limit.saturating_mul(DISCARD_FACTOR)
         && let Some(frame) = timeout(BODY_PAUSE, body.frame())

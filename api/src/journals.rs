@@ -8,7 +8,7 @@ use tidings_proto::{Code, Error, link::Operations};
 use tidings_router::{Machine, Machines};
 use tidings_store::StoreError;
 
-use crate::Api;
+use crate::{Api, wallets::WalletMachine};
 
 /// Every feature's machine. They take no settings: an operation carries the rules that it needs,
 /// so all routers agree however they are configured.
@@ -25,6 +25,7 @@ pub(crate) struct Destination {
 impl Machines for FeatureMachines {
     fn open(&self, journal: &str) -> Option<Box<dyn Machine>> {
         match journal.split([':', '#']).next()? {
+            "wallet" => Some(Box::new(WalletMachine::new(journal))),
             _ => None,
         }
     }

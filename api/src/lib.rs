@@ -10,6 +10,7 @@ mod players;
 mod receipts;
 mod server;
 mod tokens;
+mod wallets;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use crate::{
     players::PlayerRules,
     server::{BackendPort, Readiness},
     tokens::{Claims, Tokens},
+    wallets::{Decimal, WalletSettings},
 };
 
 /// What backends and players can do, whatever the transport. Callers check access first.
@@ -35,7 +37,9 @@ pub struct Api {
 
 /// Each feature's settings.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Features {}
+pub struct Features {
+    pub wallets: WalletSettings,
+}
 
 impl Api {
     pub fn new(

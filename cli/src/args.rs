@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{cluster::Cluster, get::Get, post::Post, token::Token, watch::Watch},
+    commands::{cluster::Cluster, get::Get, post::Post, token::Token, wallet::Wallet, watch::Watch},
     config::Config,
 };
 
@@ -35,6 +35,8 @@ pub enum Command {
     Watch(Watch),
     /// Print a token for a player
     Token(Token),
+    /// Show or verify players' wallets
+    Wallet(Wallet),
     /// Show, drain or remove a cluster's routers
     Cluster(Cluster),
     /// Run only a router of a cluster

@@ -4,6 +4,7 @@ pub mod cluster;
 pub mod get;
 pub mod post;
 pub mod token;
+pub mod wallet;
 pub mod watch;
 
 use anyhow::Result;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod publisher;
+mod wallets;
 
 use std::{error::Error as _, iter, sync::Arc, time::Duration};
 

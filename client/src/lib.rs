@@ -15,6 +15,10 @@ pub use tidings_proto::{
     Cell, ClusterStatus, Code, Error, Event, Limits, Page, ReadRequest, RouterReport, RouterState,
     RouterStatus, Scope,
 };
+pub use tidings_proto::{
+    Wallet, WalletChange, WalletEntry, WalletHistory, WalletHistoryRequest, WalletOp, WalletResult,
+    wallet_result::Status as WalletStatus,
+};
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]

@@ -94,7 +94,7 @@ fn check_unknown(name: &str, known: &[&str]) -> Result<()> {
     let distance = |other: &str| strsim::damerau_levenshtein(name, other);
     let nearest =
         known.iter().min_by_key(|other| distance(other)).context("there are no settings")?;
-    let tables = ["LIMITS_", "PROXY_", "CLUSTER_", "CQL_"];
+    let tables = ["LIMITS_", "PROXY_", "CLUSTER_", "CQL_", "WALLETS_"];
     // Kubernetes sets these for a service such as `tidings-proxy`.
     let is_service = name.contains("_SERVICE_") || name.contains("_PORT");
     if name[PREFIX.len()..].starts_with("NAMESPACES_") {

@@ -1,0 +1,161 @@
+//! A wallet in its journal: the snapshot, the receipts and the history, changed together.
+
+use std::{mem, time::Duration};
+
+use async_trait::async_trait;
+use prost::{Message, bytes::Bytes};
+use tidings_proto::{Cell, Micros, link::Post, wallet_result::Status};
+use tidings_router::{Draft, Machine, Operation, Rows};
+use tidings_store::{Row, RowKey, StoreError};
+
+use super::{
+    history,
+    messages::{Balance, Call, Order, Outcome, Record, Request, Snapshot, Span},
+};
+use crate::{
+    journals::decode,
+    receipts::{Found, Receipts, STATE_GROUP},
+};
+
+/// A day more than is promised, for clocks that differ.
+const RECEIPT_LIFE: Duration = Duration::from_secs(8 * 24 * 60 * 60);
+
+const SNAPSHOT: RowKey = RowKey { group: STATE_GROUP, key: Bytes::from_static(b"balances") };
+
+/// The memory of one balance with the longest name.
+const BALANCE_BYTES: usize = 192;
+
+#[derive(Default)]
+pub(crate) struct WalletMachine {
+    topic: String,
+    is_loaded: bool,
+    wallet: Snapshot,
+    receipts: Receipts,
+    /// Applied, and not yet sealed.
+    records: Vec<Record>,
+    /// This round had a repeat, whose first router may have died before it published.
+    republish: bool,
+}
+
+enum Step {
+    Order { order: Order, encoded: Bytes, at: Micros, repeat_only: bool },
+    Get,
+    History(Span),
+}
+
+#[async_trait]
+impl Machine for WalletMachine {
+    async fn view(&mut self, _: &str, rows: &Rows<'_>) -> Result<Vec<Cell>, StoreError> {
+        self.load(rows).await?;
+        Ok(self.wallet.balances.iter().map(cell).collect())
+    }
+
+    async fn apply(
+        &mut self,
+        operations: &[Operation],
+        rows: &Rows<'_>,
+    ) -> Result<Vec<Bytes>, StoreError> {
+        let steps = operations.iter().map(step_of).collect::<Result<Vec<_>, _>>()?;
+        let ids: Vec<_> = steps.iter().filter_map(Step::id).collect();
+        self.load(rows).await?;
+        self.receipts.load(ids, rows).await?;
+        let stored = self.wallet.seq - self.records.len() as u64;
+        let mut answers = Vec::with_capacity(steps.len());
+        for step in steps {
+            answers.push(match step {
+                Step::Order { order, encoded, at, repeat_only } => {
+                    self.answer(order, encoded, at, repeat_only)
+                }
+                Step::Get => encode(&self.wallet),
+                // As of the round's start, which is sound: no call in it has been answered yet.
+                Step::History(span) => encode(&history::read(span, stored, rows).await?),
+            });
+        }
+        Ok(answers)
+    }
+
+    fn seal(&mut self, draft: &mut Draft) {
+        self.receipts.seal(draft, RECEIPT_LIFE);
+        let republish = mem::take(&mut self.republish);
+        if !self.records.is_empty() {
+            let changed = self.wallet.balances.values_mut().filter(|balance| balance.ts == 0);
+            changed.for_each(|balance| balance.ts = draft.number);
+            let value = Some(encode(&self.wallet));
+            draft.rows.push(Row { key: SNAPSHOT, value, expires_at: None });
+            history::pack(mem::take(&mut self.records), &mut draft.rows);
+        }
+        let is_news = |(_, balance): &(_, &Balance)| republish || balance.ts == draft.number;
+        let cells: Vec<_> = self.wallet.balances.iter().filter(is_news).map(cell).collect();
+        if !cells.is_empty() {
+            draft.posts.push(Post { topic: self.topic.clone(), cells });
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.topic.len() + self.wallet.balances.len() * BALANCE_BYTES
+    }
+}
+
+impl WalletMachine {
+    pub fn new(journal: &str) -> Self {
+        Self { topic: journal.into(), ..Self::default() }
+    }
+
+    async fn load(&mut self, rows: &Rows<'_>) -> Result<(), StoreError> {
+        if !self.is_loaded {
+            let row = rows.get(&[SNAPSHOT]).await?.pop().flatten();
+            (self.wallet, self.is_loaded) = (decode(&row.unwrap_or_default())?, true);
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, order: Order, encoded: Bytes, at: Micros, repeat_only: bool) -> Bytes {
+        let content = order.content();
+        match self.receipts.find(order.id.as_bytes(), content) {
+            Found::Repeat(answer) => {
+                self.republish = true;
+                answer.clone()
+            }
+            _ if repeat_only => encode(&Outcome::default()),
+            Found::OtherContent => encode(&self.wallet.refuse(&order, Status::IdReused)),
+            Found::Nothing => {
+                let outcome = self.wallet.apply(&order);
+                let answer = encode(&outcome);
+                if outcome.status() == Status::Applied {
+                    let (seq, outcome) = (outcome.seq, answer.clone());
+                    self.records.push(Record { seq, at, order: encoded, outcome });
+                }
+                self.receipts.record(order.id.into(), content, answer.clone());
+                answer
+            }
+        }
+    }
+}
+
+impl Step {
+    fn id(&self) -> Option<Bytes> {
+        let Self::Order { order, .. } = self else { return None };
+        Some(Bytes::copy_from_slice(order.id.as_bytes()))
+    }
+}
+
+fn step_of(operation: &Operation) -> Result<Step, StoreError> {
+    let order = |encoded: Bytes, repeat_only| {
+        Ok(Step::Order { order: decode(&encoded)?, encoded, at: operation.at, repeat_only })
+    };
+    match decode::<Request>(&operation.body)?.call {
+        Some(Call::Apply(encoded)) => order(encoded, false),
+        Some(Call::Recall(encoded)) => order(encoded, true),
+        Some(Call::Get(())) => Ok(Step::Get),
+        Some(Call::History(span)) => Ok(Step::History(span)),
+        None => Err(StoreError::Failed("this router does not know that wallet call".into())),
+    }
+}
+
+fn cell((currency, balance): (&String, &Balance)) -> Cell {
+    Cell::put(currency, "balance", balance.amount.to_string(), balance.ts)
+}
+
+fn encode(message: &impl Message) -> Bytes {
+    message.encode_to_vec().into()
+}
