@@ -1,8 +1,11 @@
 //! Players' tokens: JWTs signed with HS256.
 
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use tidings_proto::{Code, Error, Micros};
+
+/// Some libraries set `nbf` to the present, by a clock that may be a little ahead of the server's.
+const NBF_LEEWAY_SECONDS: f64 = 60.0;
 
 pub struct Tokens {
     signing: EncodingKey,
@@ -19,9 +22,9 @@ pub struct Claims {
     pub exp: f64,
     #[serde(default, skip_serializing)]
     pub nbf: f64,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "list_or_null", skip_serializing_if = "Vec::is_empty")]
     pub read: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "list_or_null", skip_serializing_if = "Vec::is_empty")]
     pub write: Vec<String>,
 }
 
@@ -29,7 +32,7 @@ impl Tokens {
     pub fn new(secret: &str) -> Result<Self, Error> {
         let unusable = |_| Error::invalid("the token secret is empty");
         let mut validation = Validation::new(Algorithm::HS256);
-        // Times are judged below, by the server's own clock and with no leeway.
+        // Times are judged below, by the server's own clock.
         (validation.validate_exp, validation.validate_aud) = (false, false);
         validation.required_spec_claims.clear();
         Ok(Self {
@@ -58,7 +61,7 @@ impl Tokens {
             Err(refused("has an empty `sub`"))
         } else if claims.expires_at() <= now {
             Err(Error::new(Code::TokenExpired, "the token has expired"))
-        } else if to_micros(claims.nbf) > now {
+        } else if to_micros(claims.nbf - NBF_LEEWAY_SECONDS) > now {
             Err(refused("is not valid yet"))
         } else {
             Ok(claims)
@@ -80,6 +83,11 @@ pub(crate) fn grants(patterns: &[String], topic: &str) -> bool {
 
 fn to_micros(seconds: f64) -> Micros {
     (seconds * 1e6) as Micros
+}
+
+/// Go writes an empty list as `null`.
+fn list_or_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 fn whole_seconds<S: serde::Serializer>(seconds: &f64, serializer: S) -> Result<S::Ok, S::Error> {
