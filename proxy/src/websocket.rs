@@ -249,7 +249,9 @@ async fn close<S: Socket>(
         let _ = futures_util::SinkExt::flush(socket).await;
         return socket.get_mut().finish().await;
     };
-    tracing::debug!(reason = ?error.message, "closing a connection");
+    // What is said of a malformed frame may quote it, and it may hold a token.
+    let reason = if error.code() == Code::InvalidArgument { "malformed" } else { &error.message };
+    tracing::debug!(reason, "closing a connection");
     let code = match error.code() {
         Code::InvalidArgument => CloseCode::Invalid,
         Code::LimitExceeded => CloseCode::Size,
