@@ -9,7 +9,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tidings_client::{Publisher, PublisherOptions};
 use tidings_proto::{Error, Limits};
@@ -82,7 +82,9 @@ fn open(path: &Path, limits: &Limits) -> Result<(Box<dyn Read + Send>, Option<u6
         return Ok((Box::new(io::stdin()), None));
     }
     let mut file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    if !file.metadata()?.is_file() {
+    let metadata = file.metadata()?;
+    ensure!(!metadata.is_dir(), "{} is a folder; give a file of JSON Lines", path.display());
+    if !metadata.is_file() {
         return Ok((Box::new(file), None));
     }
     let mut progress = Progress::new("checked", None);
