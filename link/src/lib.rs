@@ -7,6 +7,7 @@ mod routers;
 mod settings;
 mod tcp;
 mod view;
+pub mod watch;
 pub mod wire;
 
 pub use link::{Link, LinkId};

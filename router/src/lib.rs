@@ -17,10 +17,10 @@ use std::{
     time::Duration,
 };
 
-use tidings_link::Settings;
+use tidings_link::{Settings, watch};
 use tidings_proto::link::Member;
 use tidings_store::{Registry, Store};
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{

@@ -2,12 +2,14 @@
 
 use std::{borrow::Cow, collections::HashSet, sync::Arc};
 
-use tidings_link::pipe::{Pipe, Receiver, Sender};
+use tidings_link::{
+    pipe::{Pipe, Receiver, Sender},
+    watch,
+};
 use tidings_proto::{
     Error, journal_of,
     link::{Done, FromRouter, Hello, Refused, ToRouter, from_router::Body, to_router::Call},
 };
-use tokio::sync::watch;
 
 use crate::{
     Router,
