@@ -13,7 +13,7 @@ use tonic::{Request, Response, Status};
 
 use crate::Api;
 
-type Reply<T> = Result<Response<T>, Status>;
+pub(crate) type Reply<T> = Result<Response<T>, Status>;
 
 pub(crate) fn routes(api: &Arc<Api>) -> Router {
     let backend =

@@ -8,7 +8,7 @@ use tidings_proto::{Code, Error, link::Operations};
 use tidings_router::{Machine, Machines};
 use tidings_store::StoreError;
 
-use crate::{Api, wallets::WalletMachine};
+use crate::{Api, boards::BoardMachine, counters::CounterMachine, wallets::WalletMachine};
 
 /// Every feature's machine. They take no settings: an operation carries the rules that it needs,
 /// so all routers agree however they are configured.
@@ -26,6 +26,8 @@ impl Machines for FeatureMachines {
     fn open(&self, journal: &str) -> Option<Box<dyn Machine>> {
         match journal.split([':', '#']).next()? {
             "wallet" => Some(Box::new(WalletMachine::new(journal))),
+            "counter" => Some(Box::<CounterMachine>::default()),
+            "board" => Some(Box::new(BoardMachine::new(journal))),
             _ => None,
         }
     }

@@ -1,5 +1,9 @@
 //! The backend port, and the rules that the proxy applies to players.
 
+mod boards;
+mod checks;
+mod counters;
+mod days;
 mod events;
 mod grpc;
 mod http;
@@ -18,6 +22,8 @@ use tidings_link::Routers;
 use tidings_proto::{Clock, Limits, Stamper};
 
 pub use crate::{
+    boards::{BoardSettings, Boards, Feed, Mode, Order, Seasons},
+    counters::{CounterSettings, Counters},
     journals::FeatureMachines,
     namespaces::{Access, Namespace, Namespaces},
     players::PlayerRules,
@@ -39,6 +45,8 @@ pub struct Api {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Features {
     pub wallets: WalletSettings,
+    pub counters: Counters,
+    pub boards: Boards,
 }
 
 impl Api {

@@ -8,7 +8,7 @@ use tidings_proto::{
 };
 use tidings_proxy::{Player, Rules};
 
-use crate::{Access, Api, Claims, Tokens, tokens::grants};
+use crate::{Access, Api, Claims, Tokens, boards, tokens::grants};
 
 pub struct PlayerRules {
     pub api: Arc<Api>,
@@ -60,6 +60,17 @@ impl Player for Bearer {
                 let posts = api.prepare(post.events)?;
                 async move { api.routers.post(posts).await.map(|()| Body::Posted(Posted {})) }
                     .boxed()
+            }
+            Command::Increment(request) => {
+                let player = self.id().to_owned();
+                async move {
+                    api.add_all(request.increments, Some(&player)).await.map(Body::Incremented)
+                }
+                .boxed()
+            }
+            Command::ReadBoard(request) => {
+                self.check_read(&[boards::PREFIX, &request.board].concat())?;
+                async move { api.read_board(request, true).await.map(Body::Ranking) }.boxed()
             }
             _ => return Err(Error::invalid("this server does not offer that command")),
         })

@@ -148,3 +148,6 @@ fn row_key(tier: usize, id: Bytes) -> RowKey {
     let [_, a, b, c] = ((xxh3_64(&id) % TIER_GROUPS[tier]) as u32).to_be_bytes();
     RowKey { group: vec![b'r', tier as u8, a, b, c].into(), key: id }
 }
+
+#[cfg(test)]
+mod tests;

@@ -8,7 +8,7 @@ mod machine;
 mod messages;
 mod transport;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
@@ -23,7 +23,7 @@ use self::{
     messages::{Call, Excerpt, Outcome, Request, Snapshot},
 };
 pub(crate) use self::{machine::WalletMachine, transport::routes};
-use crate::{Api, journals::Destination};
+use crate::{Api, boards::Fed, journals::Destination};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,7 +34,6 @@ pub struct WalletSettings {
 }
 
 /// An operation that has taken effect, now or before.
-#[allow(dead_code, reason = "nothing is fed yet")]
 pub(crate) struct Applied<'a> {
     pub player: &'a str,
     pub id: &'a str,
@@ -53,9 +52,18 @@ pub(crate) struct Movement<'a> {
 
 impl Api {
     /// Checks every operation before any is sent, so that a bad one applies nothing.
-    pub async fn apply_to_wallets(&self, ops: Vec<WalletOp>) -> Result<WalletResults, Error> {
+    pub async fn apply_to_wallets(
+        self: &Arc<Self>,
+        ops: Vec<WalletOp>,
+    ) -> Result<WalletResults, Error> {
         let ops = input::check_ops(ops, &self.features.wallets, &self.limits)?;
-        let outcomes = self.settle(&ops).await?;
+        let api = self.clone();
+        self.despite_caller(async move { api.settle_and_feed(&ops).await }).await
+    }
+
+    async fn settle_and_feed(&self, ops: &[Checked]) -> Result<WalletResults, Error> {
+        let outcomes = self.settle(ops).await?;
+        self.feed_boards(applied(ops, &outcomes).flat_map(Fed::from_wallet)).await?;
         let results = ops.iter().zip(&outcomes).map(|(op, outcome)| WalletResult {
             status: outcome.status,
             balances: op.order.name_balances(outcome),

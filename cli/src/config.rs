@@ -1,6 +1,9 @@
 //! Settings: defaults, then a TOML file, then the environment. Flags go on top.
 
 mod environment;
+mod log;
+#[cfg(test)]
+mod tests;
 
 use std::{
     ffi::OsString,
@@ -11,10 +14,10 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tidings_api::{Features, Namespaces};
+use tidings_api::{Boards, Counters, Features, Namespaces, WalletSettings};
 use tidings_proto::Limits;
 
-pub use self::environment::Secret;
+pub use self::{environment::Secret, log::LogLevel};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7700";
 pub const DEFAULT_API_LISTEN: &str = "127.0.0.1:7701";
@@ -31,8 +34,7 @@ pub struct Config {
     pub link_listen: Option<String>,
     pub advertise: Option<String>,
     pub routers: Vec<String>,
-    /// A level, or `tracing` directives.
-    pub log: String,
+    pub log: LogLevel,
     #[serde(with = "humantime_serde")]
     pub marker_retention: Duration,
     pub limits: Limits,
@@ -40,6 +42,9 @@ pub struct Config {
     pub cluster: tidings_link::Settings,
     pub cql: Cql,
     pub namespaces: Namespaces,
+    pub wallets: WalletSettings,
+    pub counters: Counters,
+    pub boards: Boards,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -61,13 +66,16 @@ impl Default for Config {
             link_listen: None,
             advertise: None,
             routers: vec![format!("127.0.0.1:{DEFAULT_LINK_PORT}")],
-            log: "error,tidings=info".into(),
+            log: LogLevel::Info,
             marker_retention: Duration::from_secs(7 * 24 * 60 * 60),
             limits: Limits::default(),
             proxy: Default::default(),
             cluster: Default::default(),
             cql: Cql::default(),
             namespaces: Namespaces::default(),
+            wallets: WalletSettings::default(),
+            counters: Counters::new(),
+            boards: Boards::new(),
         }
     }
 }
@@ -84,7 +92,11 @@ impl Config {
     }
 
     pub fn features(&self) -> Features {
-        Features {}
+        Features {
+            wallets: self.wallets.clone(),
+            counters: self.counters.clone(),
+            boards: self.boards.clone(),
+        }
     }
 
     fn check(&self) -> Result<()> {
@@ -122,6 +134,13 @@ impl Config {
         for (name, time, least) in times {
             ensure!((least..=year).contains(&time), "{name} must be from {least:?} to a year");
         }
+        for (name, counter) in &self.counters {
+            counter.check().map_err(|fault| anyhow!("counters.{name}.{fault}"))?;
+        }
+        for (name, board) in &self.boards {
+            board.check().map_err(|fault| anyhow!("boards.{name}.{fault}"))?;
+        }
+        self.wallets.check().map_err(anyhow::Error::msg)?;
         for (name, namespace) in &self.namespaces.0 {
             ensure!(
                 !name.contains(':'),

@@ -1,6 +1,8 @@
 //! The backend's side: single calls over gRPC, and the publisher built on them.
 
 mod batch;
+mod boards;
+mod counters;
 mod publisher;
 mod wallets;
 

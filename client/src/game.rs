@@ -11,7 +11,10 @@ mod tokens;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tidings_proto::{Error, Event, Page, ReadRequest};
+use tidings_proto::{
+    Error, Event, Increment, IncrementResult, Increments, Page, Ranking, RankingRequest,
+    ReadRequest, client_frame::Command, server_frame::Body,
+};
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::TaskTracker;
 
@@ -96,8 +99,34 @@ impl Client {
 
     /// Reads one page from the server. If the connection is lost, the next one asks again.
     pub async fn read(&self, request: ReadRequest) -> Result<Page, Error> {
+        let Body::Page(page) = self.ask(Command::Read(request)).await? else {
+            return Err(wrong_reply());
+        };
+        Ok(page)
+    }
+
+    /// Adds to the player's own counters, where the server allows that. If the connection is lost,
+    /// the next one sends the same ids again, and they count once.
+    pub async fn increment(
+        &self,
+        increments: Vec<Increment>,
+    ) -> Result<Vec<IncrementResult>, Error> {
+        let reply = self.ask(Command::Increment(Increments { increments })).await?;
+        let Body::Incremented(reply) = reply else { return Err(wrong_reply()) };
+        Ok(reply.results)
+    }
+
+    /// Reads a page of a board whose topic the player may read.
+    pub async fn ranking(&self, request: RankingRequest) -> Result<Ranking, Error> {
+        let Body::Ranking(ranking) = self.ask(Command::ReadBoard(request)).await? else {
+            return Err(wrong_reply());
+        };
+        Ok(ranking)
+    }
+
+    async fn ask(&self, command: Command) -> Result<Body, Error> {
         let (reply, answer) = oneshot::channel();
-        self.0.command(|session| session.read(request, reply, Instant::now()));
+        self.0.command(|session| session.ask(command, reply, Instant::now()));
         answer.await.map_err(|_| closed())?
     }
 
@@ -154,4 +183,8 @@ impl Drop for Owner {
     fn drop(&mut self) {
         self.command(Session::close);
     }
+}
+
+fn wrong_reply() -> Error {
+    Error::unavailable("the server gave the wrong kind of reply")
 }

@@ -12,6 +12,10 @@ pub use game::{
     Changes, Client, ClientEvent, ClientOptions, Events, Hole, PostError, Tokens, TopicCopy,
 };
 pub use tidings_proto::{
+    BoardEntry, Counter, Increment, IncrementResult, Ranking, RankingRequest, Score, ScoreResult,
+    Season, increment_result::Status as IncrementStatus, score_result::Status as ScoreStatus,
+};
+pub use tidings_proto::{
     Cell, ClusterStatus, Code, Error, Event, Limits, Page, ReadRequest, RouterReport, RouterState,
     RouterStatus, Scope,
 };

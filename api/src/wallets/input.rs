@@ -7,6 +7,7 @@ use super::{
     Decimal, WalletSettings, address,
     messages::{Call, Change, Order, Request, Span},
 };
+use crate::checks::{check_size, check_topic_id};
 use crate::journals::Destination;
 
 /// Before the player, in the name of a wallet's journal and topic.
@@ -43,8 +44,7 @@ pub(super) fn check_ops(
 
 /// The wallet's topic must be a valid name too.
 pub(super) fn check_player(player: &str, limits: &Limits) -> Result<(), Error> {
-    check_size("player", player.len(), "bytes", limits.name_bytes.saturating_sub(PREFIX.len()))?;
-    check_name("player", player, limits)
+    check_topic_id("player", PREFIX, player, limits)
 }
 
 /// A cursor carries its own direction, and outranks `start_after`.
@@ -112,11 +112,4 @@ fn fit(Change { currency, amount, places }: &Change) -> Result<Decimal, Error> {
         None => format!("has more than 36 digits, counting the {places} places of {currency:?}"),
     };
     Err(Error::invalid(format!("amount: {fault}")))
-}
-
-fn check_size(what: &str, size: usize, unit: &str, limit: usize) -> Result<(), Error> {
-    if size > limit {
-        return Err(Error::limit(format!("{what}: has {size} {unit}; the limit is {limit}")));
-    }
-    Ok(())
 }

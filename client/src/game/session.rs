@@ -15,7 +15,7 @@ mod topics;
 
 use std::{collections::VecDeque, time::Duration};
 
-use tidings_proto::{Error, Event, Page, ReadRequest};
+use tidings_proto::{Error, Event, client_frame::Command, server_frame::Body};
 use tokio::{sync::oneshot, time::Instant};
 
 use self::{
@@ -85,10 +85,10 @@ impl Session {
         self.topics.unsubscribe(topic);
     }
 
-    pub fn read(&mut self, request: ReadRequest, reply: Reply<Page>, now: Instant) {
+    pub fn ask(&mut self, command: Command, reply: Reply<Body>, now: Instant) {
         match &self.phase {
             Phase::Over(reason) => _ = reply.send(Err(reason.clone())),
-            _ => self.calls.read(request, reply, now),
+            _ => self.calls.ask(command, reply, now),
         }
     }
 

@@ -18,6 +18,15 @@ pub trait Machines: Send + Sync + 'static {
 
 #[async_trait]
 pub trait Machine: Send + Sync {
+    /// Names all of a round's views beforehand, so that their rows can be fetched together.
+    async fn prepare_views(
+        &mut self,
+        _topics: &[&str],
+        _rows: &Rows<'_>,
+    ) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// The topic's cells as of the last entry, in (key, field) order, with the `ts` they were
     /// published with.
     async fn view(&mut self, topic: &str, rows: &Rows<'_>) -> Result<Vec<Cell>, StoreError>;

@@ -55,6 +55,11 @@ impl Rounds {
             if let Some(outcome) = self.attempt(round).await? {
                 return Ok(outcome);
             }
+            // A timer is not worth a fight: the router that won has the same one.
+            let is_awaited = !round.queries.is_empty() || !round.operations.is_empty();
+            if !is_awaited && !round.flush && !self.is_unsettled() {
+                return Ok(Outcome::default());
+            }
         }
         Err(StoreError::Failed("another router keeps appending to this journal".into()))
     }
@@ -83,6 +88,8 @@ impl Rounds {
         };
 
         let mut outcome = Outcome::default();
+        let topics: Vec<_> = round.queries.iter().map(|query| &*query.topic).collect();
+        machine.prepare_views(&topics, &rows).await?;
         for query in &round.queries {
             let cells = machine.view(&query.topic, &rows).await?;
             // A view has no markers: whatever was deleted was deleted by this head.

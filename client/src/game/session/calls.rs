@@ -1,15 +1,13 @@
-//! Reads and posts, from the game's call to their one answer.
+//! Calls, from the game's call to their one answer.
 
 use std::{collections::VecDeque, mem, time::Duration};
 
 use prost::Message;
-use tidings_proto::{
-    Error, Event, Page, PostRequest, ReadRequest, client_frame::Command, server_frame::Body,
-};
+use tidings_proto::{Error, Event, PostRequest, client_frame::Command, server_frame::Body};
 use tokio::time::Instant;
 
 use super::Reply;
-use crate::{ClientOptions, PostError};
+use crate::{ClientOptions, PostError, game::wrong_reply};
 
 /// The most that a frame adds to its command: an id, a tag and a length.
 const ENVELOPE_BYTES: usize = 12;
@@ -29,7 +27,8 @@ struct Call {
 }
 
 enum Kind {
-    Read(ReadRequest, Reply<Page>),
+    /// Safe to send again on the next connection.
+    Repeatable(Command, Reply<Body>),
     /// The request is taken when it is sent, since it is never sent again.
     Post(PostRequest, Reply<(), PostError>),
 }
@@ -45,8 +44,8 @@ impl Calls {
         }
     }
 
-    pub fn read(&mut self, request: ReadRequest, reply: Reply<Page>, now: Instant) {
-        self.admit(request.encoded_len(), Kind::Read(request, reply), now);
+    pub fn ask(&mut self, command: Command, reply: Reply<Body>, now: Instant) {
+        self.admit(command.encoded_len(), Kind::Repeatable(command, reply), now);
     }
 
     pub fn post(&mut self, events: Vec<Event>, reply: Reply<(), PostError>, now: Instant) {
@@ -58,7 +57,7 @@ impl Calls {
         loop {
             let mut call = self.waiting.pop_front()?;
             let command = match &mut call.kind {
-                Kind::Read(request, reply) if !reply.is_closed() => Command::Read(request.clone()),
+                Kind::Repeatable(command, reply) if !reply.is_closed() => command.clone(),
                 Kind::Post(request, reply) if !reply.is_closed() => {
                     Command::Post(mem::take(request))
                 }
@@ -72,12 +71,9 @@ impl Calls {
     pub fn answered(&mut self, id: u32, body: Body) {
         let Some(call) = self.take_sent(id) else { return };
         match (call.kind, body) {
-            (Kind::Read(_, reply), Body::Page(page)) => _ = reply.send(Ok(page)),
+            (Kind::Repeatable(_, reply), body) => _ = reply.send(Ok(body)),
             (Kind::Post(_, reply), Body::Posted(_)) => _ = reply.send(Ok(())),
-            (kind, _) => {
-                let error = Error::unavailable("the server gave the wrong kind of reply");
-                kind.fail(error, PostError::MaybeStored);
-            }
+            (kind, _) => kind.fail(wrong_reply(), PostError::MaybeStored),
         }
     }
 
@@ -92,7 +88,7 @@ impl Calls {
     pub fn connection_lost(&mut self, reason: &Error) {
         for (_, call) in self.sent.drain(..).rev() {
             match call.kind {
-                Kind::Read(..) => self.waiting.push_front(call),
+                Kind::Repeatable(..) => self.waiting.push_front(call),
                 post => post.fail(reason.clone(), PostError::MaybeStored),
             }
         }
@@ -148,7 +144,7 @@ impl Calls {
 impl Kind {
     fn fail(self, error: Error, outcome: fn(Error) -> PostError) {
         match self {
-            Self::Read(_, reply) => _ = reply.send(Err(error)),
+            Self::Repeatable(_, reply) => _ = reply.send(Err(error)),
             Self::Post(_, reply) => _ = reply.send(Err(outcome(error))),
         }
     }

@@ -9,7 +9,7 @@ mod topics;
 use std::{iter, time::Duration};
 
 use tidings_proto::{
-    Cell, Code, Connected, ServerFrame, Snapshot, Subscribe, Subscribed, Update,
+    Cell, Code, Connected, Page, ReadRequest, ServerFrame, Snapshot, Subscribe, Subscribed, Update,
     client_frame::Command, server_frame::Body,
 };
 
@@ -133,9 +133,9 @@ impl Rig {
         version
     }
 
-    fn read(&mut self) -> Answer<Page> {
+    fn read(&mut self) -> Answer<Body> {
         let (reply, answer) = oneshot::channel();
-        self.session.read(ReadRequest::default(), reply, self.now);
+        self.session.ask(Command::Read(ReadRequest::default()), reply, self.now);
         answer
     }
 

@@ -25,7 +25,10 @@ fn a_lost_read_is_asked_again_and_a_lost_post_is_reported() {
     let page = Page { cells: vec![cell("a", 1)], next: None };
     rig.give(*new_post, Body::Posted(Posted {}));
     rig.give(*new_read, Body::Page(page.clone()));
-    assert_eq!((read.try_recv().unwrap(), later.try_recv().unwrap()), (Ok(page), Ok(())));
+    assert_eq!(
+        (read.try_recv().unwrap(), later.try_recv().unwrap()),
+        (Ok(Body::Page(page)), Ok(()))
+    );
 }
 
 #[test]

@@ -1,0 +1,217 @@
+//! Counters: points that only rise, with a daily limit and levels. Many players share a journal.
+
+mod machine;
+mod messages;
+mod tally;
+mod transport;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tidings_proto::{
+    Code, Counter, CounterList, Error, Increment, IncrementResult, IncrementResults, check_name,
+    increment_result::Status, journal_of, micros,
+};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use self::messages::{Add, Answer, Reading, Readings, Request};
+pub(crate) use self::{machine::CounterMachine, transport::routes};
+use crate::{
+    Api,
+    boards::Fed,
+    checks::{check_size, check_topic_id},
+    days::{Period, check_reset_hour},
+    journals::Destination,
+};
+
+const PREFIX: &str = "counter:";
+
+/// By counter name. A name that is not here has the defaults.
+pub type Counters = BTreeMap<String, CounterSettings>;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CounterSettings {
+    /// The most points that a player is granted in a day.
+    pub daily_limit: Option<u64>,
+    /// When a day begins, in UTC.
+    pub reset_hour: u32,
+    /// The points at which levels 1, 2 and so on are reached.
+    pub levels: Vec<u64>,
+    /// Whether players may add to their own.
+    pub players: bool,
+    /// Answer from memory and write within this long. A crash loses what was not written.
+    #[serde(with = "humantime_serde")]
+    pub write_behind: Option<Duration>,
+    /// How long a repeated id is sure to get its first answer.
+    #[serde(with = "humantime_serde")]
+    pub remember_ids: Duration,
+}
+
+static DEFAULTS: CounterSettings = CounterSettings {
+    daily_limit: None,
+    reset_hour: 0,
+    levels: Vec::new(),
+    players: false,
+    write_behind: None,
+    remember_ids: Duration::from_secs(10 * 60),
+};
+
+impl Api {
+    pub async fn increment(
+        self: &Arc<Self>,
+        increments: Vec<Increment>,
+    ) -> Result<IncrementResults, Error> {
+        self.add_all(increments, None).await
+    }
+
+    /// `sender` is the player who sent them, if no backend did. A bad one applies nothing.
+    pub(crate) async fn add_all(
+        self: &Arc<Self>,
+        mut increments: Vec<Increment>,
+        sender: Option<&str>,
+    ) -> Result<IncrementResults, Error> {
+        check_size("increments", increments.len(), "increments", self.limits.post_events)?;
+        for (index, increment) in increments.iter_mut().enumerate() {
+            self.check_increment(increment, sender)
+                .map_err(|error| error.at(format_args!("increments[{index}].")))?;
+        }
+        let (api, by_player) = (self.clone(), sender.is_some());
+        self.despite_caller(async move { api.add_and_feed(&increments, by_player).await }).await
+    }
+
+    pub async fn counters(&self, player: &str) -> Result<CounterList, Error> {
+        self.check_owner(player)?;
+        let request = Request { player: player.into(), add: None };
+        let answers: Vec<Readings> = self.operate([(destination(player, None), request)]).await?;
+        let now = self.stamper.now();
+        let counters = answers.into_iter().flat_map(|readings| readings.by_name);
+        Ok(CounterList {
+            counters: counters
+                .map(|(name, reading)| self.describe(name, reading.at(now), now))
+                .collect(),
+        })
+    }
+
+    async fn add_and_feed(
+        &self,
+        increments: &[Increment],
+        by_player: bool,
+    ) -> Result<IncrementResults, Error> {
+        let answers: Vec<Answer> = self
+            .operate(increments.iter().map(|increment| self.request(increment, by_player)))
+            .await?;
+        let granted = increments.iter().zip(&answers).filter(|(_, answer)| answer.granted > 0);
+        self.feed_boards(granted.map(|(increment, answer)| {
+            Fed::from_counter(
+                increment,
+                answer.granted,
+                answer.after.points,
+                self.settings(&increment.counter).write_behind,
+            )
+        }))
+        .await?;
+        if let Some(index) =
+            answers.iter().position(|answer| answer.status() == Status::Unspecified)
+        {
+            let advice = "this counter has had too many increments lately; send fewer, larger ones";
+            return Err(Error::unavailable(format!("increments[{index}]: {advice}")));
+        }
+        let now = self.stamper.now();
+        let result = |(increment, answer): (&Increment, Answer)| IncrementResult {
+            status: answer.status,
+            granted: answer.granted,
+            counter: Some(self.describe(increment.counter.clone(), answer.after, now)),
+        };
+        Ok(IncrementResults { results: increments.iter().zip(answers).map(result).collect() })
+    }
+
+    fn check_increment(
+        &self,
+        increment: &mut Increment,
+        sender: Option<&str>,
+    ) -> Result<(), Error> {
+        check_name("id", &increment.id, &self.limits)?;
+        check_name("counter", &increment.counter, &self.limits)?;
+        if let Some(sender) = sender {
+            let denied = |message| Err(Error::new(Code::PermissionDenied, message));
+            if !increment.player.is_empty() && increment.player != sender {
+                return denied("player: players add only to their own counters");
+            } else if !self.settings(&increment.counter).players {
+                return denied("counter: only backends add to this one");
+            }
+            increment.player = sender.into();
+        }
+        self.check_owner(&increment.player)
+    }
+
+    fn check_owner(&self, player: &str) -> Result<(), Error> {
+        check_topic_id("player", PREFIX, player, &self.limits)
+    }
+
+    fn request(&self, increment: &Increment, by_player: bool) -> (Destination, Request) {
+        let settings = self.settings(&increment.counter);
+        let add = Add {
+            counter: increment.counter.clone(),
+            // Seeded apart, so that a player cannot use up an id that a backend will send.
+            id: xxh3_64_with_seed(increment.id.as_bytes(), by_player.into()),
+            amount: increment.amount,
+            by_player,
+            daily_limit: settings.daily_limit,
+            reset_hour: settings.reset_hour,
+            levels: settings.levels.clone(),
+            remember: micros(settings.remember_ids),
+        };
+        (
+            destination(&increment.player, settings.write_behind),
+            Request { player: increment.player.clone(), add: Some(add) },
+        )
+    }
+
+    fn describe(&self, name: String, reading: Reading, now: u64) -> Counter {
+        let settings = self.settings(&name);
+        let resets_at = Some(reading.resets_at)
+            .filter(|&at| at != 0)
+            .unwrap_or_else(|| Period::day(settings.reset_hour).end(now));
+        Counter {
+            points: reading.points,
+            level: tally::level(&settings.levels, reading.points),
+            allowance: settings
+                .daily_limit
+                .map(|limit| limit.saturating_sub(reading.granted_today)),
+            resets_at: settings.daily_limit.map(|_| resets_at),
+            name,
+        }
+    }
+
+    fn settings(&self, counter: &str) -> &CounterSettings {
+        self.features.counters.get(counter).unwrap_or(&DEFAULTS)
+    }
+}
+
+impl CounterSettings {
+    pub fn check(&self) -> Result<(), String> {
+        let (milli, minute) = (Duration::from_millis(1), Duration::from_secs(60));
+        if !self.levels.is_sorted_by(|low, high| low < high) {
+            Err("levels must rise".into())
+        } else if self.write_behind.is_some_and(|time| !(milli..=minute).contains(&time)) {
+            Err("write_behind must be from 1ms to 1m".into())
+        } else if !(minute..=7 * 24 * 60 * minute).contains(&self.remember_ids) {
+            Err("remember_ids must be from 1m to 7d".into())
+        } else {
+            check_reset_hour(self.reset_hour)
+        }
+    }
+}
+
+impl Default for CounterSettings {
+    fn default() -> Self {
+        DEFAULTS.clone()
+    }
+}
+
+fn destination(player: &str, write_behind: Option<Duration>) -> Destination {
+    let journal =
+        journal_of(&[PREFIX, player].concat()).expect("counters live in journals").into_owned();
+    Destination { journal, defer: write_behind.unwrap_or_default() }
+}

@@ -1,0 +1,199 @@
+//! One player's counter in memory: its rules, and the ids that it has seen.
+//!
+//! A row for each id would undo what write-behind saves. So the latest receipts are in the
+//! counter's own row, and leave it together as chunks, of which memory keeps only the ids.
+
+use std::collections::{HashMap, VecDeque};
+
+use tidings_proto::{Cell, Micros, increment_result::Status};
+
+use super::messages::{Add, Answer, ChunkRow, CounterRow, Reading, Receipt};
+use crate::days::Period;
+
+/// Receipts in a counter's row. At it, they become a chunk.
+const INLINE_RECEIPTS: usize = 32;
+const CHUNK_RECEIPTS: usize = 1024;
+
+/// The ids that one counter remembers at once. At it, new increments must wait for some to age.
+const REMEMBERED_IDS: usize = 1 << 20;
+const REMEMBERED_IDS_FOR_PLAYERS: usize = 1 << 14;
+
+const MOST_POINTS: u64 = i64::MAX as u64;
+
+pub(super) struct Tally {
+    pub row: CounterRow,
+    /// Set once its chunks have been read, or when it has more than a row's worth of receipts.
+    index: Option<Box<Index>>,
+}
+
+#[derive(Default)]
+struct Index {
+    places: HashMap<u64, Place>,
+    /// For each chunk from `first_chunk` on: when it may be forgotten, and its size.
+    chunks: VecDeque<(Micros, usize)>,
+    chunked: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    Row(usize),
+    Chunk(u64),
+}
+
+impl Tally {
+    pub fn new(row: CounterRow) -> Self {
+        Self { row, index: None }
+    }
+
+    /// The chunks to pass to [`Tally::learn`] before anything else, if it has not had them.
+    pub fn unread_chunks(&mut self, now: Micros) -> std::ops::Range<u64> {
+        if self.index.is_none() && self.row.remember_until <= now {
+            self.row.first_chunk = self.row.next_chunk;
+        }
+        if self.index.is_some() { 0..0 } else { self.row.first_chunk..self.row.next_chunk }
+    }
+
+    /// Takes the unread chunks in order. One that has expired is empty.
+    pub fn learn(&mut self, chunks: impl Iterator<Item = ChunkRow>) {
+        let first = self.row.first_chunk;
+        let index = self.index();
+        (first..).zip(chunks).for_each(|(number, chunk)| index.add_chunk(number, &chunk));
+    }
+
+    pub fn find(&self, id: u64) -> Option<Place> {
+        let Some(index) = &self.index else {
+            return self.row.receipts.iter().position(|receipt| receipt.id == id).map(Place::Row);
+        };
+        let is_kept = |place: &Place| !matches!(place, Place::Chunk(number) if *number < self.row.first_chunk);
+        index.places.get(&id).copied().filter(is_kept)
+    }
+
+    pub fn repeat(&self, first: &Receipt, add: &Add) -> Answer {
+        if first.amount == add.amount { first.answer } else { self.refusal(Status::IdReused) }
+    }
+
+    /// Applies an increment whose id is new. `None` if there is no room to remember it.
+    pub fn add(&mut self, add: &Add, at: Micros) -> Option<Answer> {
+        self.forget(at);
+        let remembered =
+            self.row.receipts.len() + self.index.as_ref().map_or(0, |index| index.chunked);
+        if remembered >= if add.by_player { REMEMBERED_IDS_FOR_PLAYERS } else { REMEMBERED_IDS } {
+            return None;
+        }
+        let answer = grant(self.row.reading, add, at);
+        let row = &mut self.row;
+        row.reading = answer.after;
+        row.level = level(&add.levels, answer.after.points);
+        row.allowance =
+            add.daily_limit.map(|limit| limit.saturating_sub(answer.after.granted_today));
+        row.remember_until = row.remember_until.max(at + add.remember);
+        let place = row.receipts.len();
+        if place < INLINE_RECEIPTS {
+            // Most counters hold a few, and there are many counters.
+            row.receipts.reserve_exact(1);
+        }
+        row.receipts.push(Receipt { id: add.id, amount: add.amount, answer });
+        if self.index.is_some() || place >= INLINE_RECEIPTS {
+            self.index().places.insert(add.id, Place::Row(place));
+        }
+        Some(answer)
+    }
+
+    pub fn refusal(&self, status: Status) -> Answer {
+        Answer { status: status.into(), granted: 0, after: self.row.reading }
+    }
+
+    /// Moves the row's receipts into numbered chunks, if it has enough.
+    pub fn spill(&mut self) -> Vec<(u64, ChunkRow)> {
+        if self.row.receipts.len() < INLINE_RECEIPTS {
+            return Vec::new();
+        }
+        let (receipts, remember_until) =
+            (std::mem::take(&mut self.row.receipts), self.row.remember_until);
+        let chunks = receipts
+            .chunks(CHUNK_RECEIPTS)
+            .map(|receipts| ChunkRow { receipts: receipts.to_vec(), remember_until });
+        let chunks: Vec<_> = (self.row.next_chunk..).zip(chunks).collect();
+        self.row.next_chunk += chunks.len() as u64;
+        chunks.iter().for_each(|(number, chunk)| self.index().add_chunk(*number, chunk));
+        chunks
+    }
+
+    pub fn bytes(&self) -> usize {
+        let index = self.index.as_ref().map_or(0, |index| {
+            size_of::<Index>()
+                + index.places.capacity() * size_of::<(u64, Place)>()
+                + index.chunks.capacity() * 16
+        });
+        size_of::<Self>()
+            + self.row.name.len()
+            + self.row.receipts.capacity() * size_of::<Receipt>()
+            + index
+    }
+
+    fn index(&mut self) -> &mut Index {
+        self.index.get_or_insert_with(|| {
+            let places = self
+                .row
+                .receipts
+                .iter()
+                .enumerate()
+                .map(|(place, receipt)| (receipt.id, Place::Row(place)));
+            Box::new(Index { places: places.collect(), ..Index::default() })
+        })
+    }
+
+    fn forget(&mut self, now: Micros) {
+        let Some(index) = &mut self.index else { return };
+        while let Some((_, size)) = index.chunks.pop_front_if(|(until, _)| *until <= now) {
+            index.chunked -= size;
+            self.row.first_chunk += 1;
+        }
+        // In bulk, so that the cost for each id stays constant.
+        if index.places.len() > 3 * (index.chunked + self.row.receipts.len()) / 2 {
+            index.places.retain(
+                |_, place| !matches!(place, Place::Chunk(number) if *number < self.row.first_chunk),
+            );
+            index.places.shrink_to_fit();
+        }
+    }
+}
+
+impl Index {
+    fn add_chunk(&mut self, number: u64, chunk: &ChunkRow) {
+        self.places.extend(chunk.receipts.iter().map(|receipt| (receipt.id, Place::Chunk(number))));
+        self.chunks.push_back((chunk.remember_until, chunk.receipts.len()));
+        self.chunked += chunk.receipts.len();
+    }
+}
+
+/// In field order. The allowance expires with its day, after which the whole limit is left.
+pub(super) fn cells(row: &CounterRow) -> impl Iterator<Item = Cell> {
+    let cell = |field, value: u64| Cell::put(&row.name, field, value.to_string(), row.ts);
+    let allowance =
+        row.allowance.map(|left| cell("allowance", left).expiring(row.reading.resets_at));
+    allowance
+        .into_iter()
+        .chain([cell("level", row.level.into()), cell("points", row.reading.points)])
+}
+
+pub(super) fn level(thresholds: &[u64], points: u64) -> u32 {
+    thresholds.partition_point(|&threshold| threshold <= points) as u32
+}
+
+fn grant(before: Reading, add: &Add, at: Micros) -> Answer {
+    let mut after = before.at(at);
+    if add.daily_limit.is_some() && after.resets_at == 0 {
+        after.resets_at = Period::day(add.reset_hour).end(at);
+    }
+    let room = add.daily_limit.map_or(u64::MAX, |limit| limit.saturating_sub(after.granted_today));
+    let (status, granted) = match add.amount.min(room) {
+        granted if granted > MOST_POINTS - after.points => (Status::Overflow, 0),
+        granted if granted == add.amount => (Status::Applied, granted),
+        0 => (Status::LimitReached, 0),
+        granted => (Status::Partial, granted),
+    };
+    after.points += granted;
+    after.granted_today += if add.daily_limit.is_some() { granted } else { 0 };
+    Answer { status: status.into(), granted, after }
+}

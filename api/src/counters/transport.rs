@@ -1,0 +1,55 @@
+//! Counters on the backend port, over HTTP and gRPC.
+
+use std::sync::Arc;
+
+use axum::{
+    Json, Router,
+    extract::State,
+    routing::{get, post},
+};
+use tidings_proto::{
+    CounterList, CountersRequest, IncrementResults, Increments,
+    counters_server::{Counters, CountersServer},
+};
+use tonic::{Request, Response};
+
+use crate::{
+    Api, grpc,
+    http::{Body, Names, Reply},
+};
+
+/// A feed outlives its call, so it needs the API's own handle.
+struct Service(Arc<Api>);
+
+pub(crate) fn routes(api: &Arc<Api>) -> Router {
+    let service =
+        CountersServer::new(Service(api.clone())).max_decoding_message_size(api.limits.post_bytes);
+    let player_named_increments = async |api| list(api, Names("increments".into())).await;
+    Router::new()
+        .route("/v1/counters/increments", post(add).get(player_named_increments))
+        .route("/v1/counters/{player}", get(list))
+        .route_service("/tidings.v1.Counters/{method}", service)
+        .with_state(api.clone())
+}
+
+async fn add(
+    State(api): State<Arc<Api>>,
+    Body(request): Body<Increments>,
+) -> Reply<IncrementResults> {
+    Ok(Json(api.increment(request.increments).await?))
+}
+
+async fn list(State(api): State<Arc<Api>>, Names(player): Names<String>) -> Reply<CounterList> {
+    Ok(Json(api.counters(&player).await?))
+}
+
+#[tonic::async_trait]
+impl Counters for Service {
+    async fn add(&self, request: Request<Increments>) -> grpc::Reply<IncrementResults> {
+        Ok(Response::new(self.0.increment(request.into_inner().increments).await?))
+    }
+
+    async fn get(&self, request: Request<CountersRequest>) -> grpc::Reply<CounterList> {
+        Ok(Response::new(self.0.counters(&request.into_inner().player).await?))
+    }
+}
