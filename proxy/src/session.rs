@@ -17,8 +17,13 @@ use crate::{
     topic::{Request, Slot, Topic},
 };
 
-/// A command under way. Its output belongs in the outbox.
-pub(crate) type Job = BoxFuture<'static, Frame>;
+/// A command under way.
+pub(crate) struct Job {
+    /// It belongs in the outbox.
+    pub reply: BoxFuture<'static, Frame>,
+    /// The reply may be as large as a page, however small the command.
+    pub is_read: bool,
+}
 
 pub(crate) struct Session {
     proxy: Arc<Proxy>,
@@ -119,11 +124,10 @@ impl Session {
                 })
             }
             command => {
-                let job = self.player.start(command)?;
-                return Ok(Some(
-                    job.map(move |result| Frame::reply(id, result.unwrap_or_else(Body::Error)))
-                        .boxed(),
-                ));
+                let is_read = matches!(command, Command::Read(_) | Command::ReadBoard(_));
+                let body = self.player.start(command)?.map(|body| body.unwrap_or_else(Body::Error));
+                let reply = body.map(move |body| Frame::reply(id, body)).boxed();
+                return Ok(Some(Job { reply, is_read }));
             }
         };
         self.reply(id, Ok(body));

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use tidings_link::wire::Socket;
 use tidings_proto::{Code, Error, server_frame::Body};
 use tokio::time::{Instant, Sleep, sleep, timeout};
@@ -44,6 +44,9 @@ const CONNECT_BYTES: usize = 64 << 10;
 const JOBS: usize = 16;
 const JOB_BYTES: usize = 1 << 20;
 
+/// What a read counts for, since a client that never takes its pages holds all that it started.
+const READ_BYTES: usize = JOB_BYTES / 4;
+
 /// Commands taken before their replies are sent.
 const COMMANDS_PER_TURN: usize = 64;
 
@@ -63,7 +66,7 @@ struct Connection<'a, S> {
     socket: &'a mut WebSocket<S>,
     outbox: &'a Outbox,
     session: Session,
-    jobs: FuturesUnordered<Job>,
+    jobs: FuturesUnordered<BoxFuture<'static, Frame>>,
     /// The size of the commands started since no job was under way.
     job_bytes: usize,
     pulse: Pulse,
@@ -193,10 +196,10 @@ impl<S: Socket> Connection<'_, S> {
             let Poll::Ready(message) = poll_message(self.socket, cx) else { return Ok(false) };
             let Some((frame, format)) = message? else { continue };
             let expiry = self.session.expires_at();
-            if let Some(job) = self.session.handle(&frame, format)? {
-                self.job_bytes =
-                    frame.len() + if self.jobs.is_empty() { 0 } else { self.job_bytes };
-                self.jobs.push(job);
+            if let Some(Job { reply, is_read }) = self.session.handle(&frame, format)? {
+                let bytes = frame.len() + if is_read { READ_BYTES } else { 0 };
+                self.job_bytes = bytes + if self.jobs.is_empty() { 0 } else { self.job_bytes };
+                self.jobs.push(reply);
             }
             if expiry != self.session.expires_at() {
                 self.set_timer();
