@@ -1,0 +1,20 @@
+//! `tidings serve` and the commands around it, as real processes.
+
+mod access;
+mod bad_clients;
+mod calls;
+mod commands;
+mod convergence;
+mod deletion;
+mod lifecycle;
+mod limits;
+mod matches;
+mod memory;
+mod pages;
+mod resume;
+mod settings;
+#[path = "../support/mod.rs"]
+mod support;
+mod surface;
+mod tokens;
+mod windows;
