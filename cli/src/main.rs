@@ -7,13 +7,9 @@ mod data_folder;
 mod output;
 mod server;
 
-use std::{
-    io::{self, IsTerminal},
-    process::ExitCode,
-};
+use std::process::ExitCode;
 
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
 
 use crate::{
     args::{Args, Command},
@@ -38,8 +34,7 @@ fn main() -> ExitCode {
 fn run(args: Args) -> anyhow::Result<()> {
     let mut config = Config::load(args.config.as_deref(), std::env::vars_os())?;
     config.data = args.data.unwrap_or(config.data);
-    let logs = tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&config.log)?);
-    logs.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).with_target(false).init();
+    config.log.start();
 
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
@@ -52,6 +47,7 @@ fn run(args: Args) -> anyhow::Result<()> {
             Command::Get(get) => commands::get::run(get, &config).await,
             Command::Watch(watch) => commands::watch::run(watch, &config).await,
             Command::Token(token) => commands::token::run(token, &config),
+            Command::Wallet(wallet) => commands::wallet::run(wallet, &config).await,
             Command::Cluster(cluster) => commands::cluster::run(cluster, &config).await,
         }
     });
