@@ -103,7 +103,7 @@ impl Replica {
             deletions.add(&post);
         }
         let mut before = Before::new();
-        self.in_doubt |= !self.state.merge_post(post, self.now, &mut before);
+        self.state.merge_post(post, self.now, &mut before);
         self.publish(before, deletions)
     }
 
@@ -138,7 +138,7 @@ impl Replica {
     /// Takes the store's word for everything before the read began. The first read gives no diff.
     /// Nothing changes if the read was abandoned, which [`Replica::is_reading`] tells beforehand.
     /// Nor does it if the answer cannot be squared with a post that subscribers were given
-    /// meanwhile; the replica then needs one more read.
+    /// meanwhile; the replica then needs one more read, as [`Replica::dropped_last_read`] tells.
     pub fn finish_read(&mut self, slice: Slice, now: Micros) -> Result<Option<Diff>, TooLarge> {
         self.now = self.now.max(now);
         let Some(backlog) = self.reading.take() else { return Ok(None) };
@@ -164,6 +164,10 @@ impl Replica {
 
     pub fn is_reading(&self) -> bool {
         self.reading.is_some()
+    }
+
+    pub fn dropped_last_read(&self) -> bool {
+        self.holds_all
     }
 
     pub fn needs_read(&self) -> bool {
@@ -225,7 +229,7 @@ impl Replica {
                 (false, false) => still_held.push(post),
                 (true, _) => {
                     taken.add(if was_given { &[] } else { &post });
-                    self.in_doubt |= !state.merge_post(post, self.now, &mut Before::new());
+                    state.merge_post(post, self.now, &mut Before::new());
                 }
             }
         }

@@ -83,22 +83,19 @@ impl State {
     }
 
     pub fn is_sure_of(&self, post: &[Cell], now: Micros) -> bool {
-        post.iter()
-            .all(|cell| !matches!(self.judge(cell, now), Verdict::Tied | Verdict::UnderFloor))
+        let is_unsure = |cell| matches!(self.judge(cell, now), Verdict::Tied | Verdict::UnderFloor);
+        !post.iter().any(is_unsure) && !ties_with_itself(post)
     }
 
-    /// Takes in a post that it was sure of. False if two of its own cells tie.
-    pub fn merge_post(&mut self, post: Vec<Cell>, now: Micros, before: &mut Before) -> bool {
-        let mut is_settled = true;
+    /// Takes in a post that it was sure of.
+    pub fn merge_post(&mut self, post: Vec<Cell>, now: Micros, before: &mut Before) {
         for cell in post {
             match self.judge(&cell, now) {
                 // Under the floor only because this post removed the value that it had beaten.
                 Verdict::Wins | Verdict::UnderFloor => self.merge(cell, now, before),
-                Verdict::Loses | Verdict::Outside => {}
-                Verdict::Tied => is_settled = false,
+                Verdict::Loses | Verdict::Outside | Verdict::Tied => {}
             }
         }
-        is_settled
     }
 
     fn judge(&self, cell: &Cell, now: Micros) -> Verdict {
@@ -345,6 +342,21 @@ impl Totals {
         self.bytes -= bytes;
         self.digest = self.digest.wrapping_sub(hash);
     }
+}
+
+/// Whether two of the post's own values are [`Verdict::Tied`].
+fn ties_with_itself(post: &[Cell]) -> bool {
+    fn place(cell: &Cell) -> (u64, &str, &str) {
+        (cell.ts, &cell.key, &cell.field)
+    }
+    if post.len() < 2 || post.iter().all(|cell| cell.expires_at.is_none()) {
+        return false;
+    }
+    let mut values: Vec<_> = post.iter().filter(|cell| !cell.delete).collect();
+    values.sort_unstable_by(|a, b| place(a).cmp(&place(b)));
+    values
+        .array_windows()
+        .any(|[a, b]| place(a) == place(b) && a != b && a.expires_at.or(b.expires_at).is_some())
 }
 
 fn start_of(key: &str) -> Name {

@@ -112,3 +112,15 @@ fn a_cell_that_came_and_went_changes_the_version() {
     apply(&mut replica, &[Cell::delete_key("01", 2)]);
     assert!(replica.version().unwrap().same_cells(empty) && replica.version() != Some(empty));
 }
+
+#[test]
+fn a_post_whose_own_values_tie_waits_for_the_store() {
+    let mut replica = loaded(None, Slice::default());
+    let winner = Cell::put("01", "f", "w", 5);
+    assert_eq!(apply(&mut replica, &[put(1, 5).expiring(9), put(2, 5), winner.clone()]), None);
+    assert!(replica.needs_read());
+    replica.begin_read("t");
+    let cells = vec![winner, put(2, 5)];
+    let slice = Slice { cells: cells.clone(), ..Slice::default() };
+    assert_eq!(finish(&mut replica, slice), Some(cells));
+}
