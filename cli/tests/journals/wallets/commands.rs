@@ -1,0 +1,91 @@
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tidings_client::WalletOp;
+use tidings_proto::{Clock, ManualClock, SystemClock, micros};
+use tidings_store::{EmbeddedStore, Entry, JournalStore, Row, RowKey};
+
+use super::{apply, command, gold, op};
+use crate::support::Server;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[tokio::test]
+async fn get_and_history_print_for_people_and_for_programs() {
+    let server = Server::start().await;
+    let buy =
+        WalletOp { reason: "shop\n\u{1b}[2J".into(), ..op("b", &[("gold", "-3"), ("axe", "1")]) };
+    apply(&server, [gold("a", "5"), buy]).await;
+    let shown = async |args: &[&str]| {
+        let (succeeded, output) = command(&server, args).await;
+        assert!(succeeded);
+        output
+    };
+    let text = "ann: 2 operations\n  axe = 1.00\n  gold = 2.00\nbob: 0 operations\n";
+    assert_eq!(shown(&["get", "ann", "bob"]).await, text);
+    let text = shown(&["history", "ann", "--descending", "--limit", "1"]).await;
+    assert!(text.starts_with("ann  #2  20"), "{text}");
+    assert!(
+        text.ends_with("  b  axe +1.00 = 1.00, gold -3.00 = 2.00  shop\\n\\u{1b}[2J\n"),
+        "{text}"
+    );
+
+    let parse = |line: String| serde_json::from_str::<Value>(&line).unwrap();
+    let wallet = json!({"player": "ann", "seq": "2", "balances": {"axe": "1.00", "gold": "2.00"}});
+    assert_eq!(parse(shown(&["get", "ann", "--json"]).await), wallet);
+    let entry = parse(shown(&["history", "ann", "--json", "--start-after", "1"]).await);
+    assert_eq!((&entry["player"], &entry["id"]), (&json!("ann"), &json!("b")));
+    assert_eq!(parse(shown(&["verify", "ann", "--json"]).await)["ok"], true);
+}
+
+#[tokio::test]
+async fn verify_fails_on_a_damaged_store() {
+    let mut server = Server::start().await;
+    let players = ["rich", "forged", "torn"];
+    for (player, amount) in players.into_iter().zip(["100", "1", "1"]) {
+        apply(&server, (0..300).map(|n| WalletOp { player: player.into(), ..gold(n, amount) }))
+            .await;
+    }
+    let verify = [&["verify"][..], &players].concat();
+    assert!(command(&server, &verify).await.0);
+
+    server.kill();
+    let store = open_store(&server, Arc::new(SystemClock));
+    let snapshot = RowKey { group: "s".into(), key: "balances".into() };
+    let riches = store.get("wallet:rich", std::slice::from_ref(&snapshot)).await.unwrap().remove(0);
+    let (group, key) = ([&b"h"[..], &1_u64.to_be_bytes()].concat(), 256_u64.to_be_bytes().to_vec());
+    let second_group = RowKey { group: group.into(), key: key.into() };
+    for (journal, key, value) in
+        [("wallet:forged", snapshot, riches), ("wallet:torn", second_group, None)]
+    {
+        let entry = Entry { number: 2, rows: vec![Row { key, value, expires_at: None }] };
+        assert!(store.append(journal, Arc::new(entry)).await.unwrap());
+    }
+    drop(store);
+    server.restart().await;
+
+    let report = "rich: ok, 300 operations\n\
+        forged: DIFFERS: the wallet has gold = 30000.00, but the replay gives 300\n\
+        torn: DIFFERS: the wallet has applied 300 operations, the history 255\n";
+    assert_eq!(command(&server, &verify).await, (false, report.into()));
+    let (succeeded, line) = command(&server, &["verify", "torn", "--json"]).await;
+    assert!(!succeeded && line.contains(r#""ok":false"#), "{line}");
+}
+
+#[tokio::test]
+async fn a_receipt_outlives_seven_days_and_then_goes() {
+    let mut server = Server::start().await;
+    apply(&server, [gold("id", "1")]).await;
+    server.kill();
+    let group = |number| RowKey { group: vec![b'r', 0, 0, 0, number].into(), key: "id".into() };
+    let keys = Vec::from_iter((0..16).map(group));
+    for (days, receipts) in [(7, 1), (9, 0)] {
+        let clock = ManualClock::new(SystemClock.now() + micros(days * DAY));
+        let rows = open_store(&server, Arc::new(clock)).get("wallet:ann", &keys).await.unwrap();
+        assert_eq!(rows.iter().flatten().count(), receipts, "after {days} days");
+    }
+}
+
+fn open_store(server: &Server, clock: Arc<dyn Clock>) -> EmbeddedStore {
+    EmbeddedStore::open(&server.path("tidings-data/store"), 7 * DAY, clock).unwrap()
+}

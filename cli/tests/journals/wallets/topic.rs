@@ -1,0 +1,57 @@
+use std::collections::BTreeMap;
+
+use tidings_client::{Cell, Code, Event, ReadRequest};
+use tidings_proto::{PostRequest, client_frame::Command};
+
+use super::{apply, gold, op};
+use crate::support::{
+    Server,
+    subscriber::{Format, Subscriber, values},
+    token,
+};
+
+pub const TOPIC: &str = "wallet:ann";
+
+pub async fn follow(server: &Server, token: &str) -> Subscriber {
+    Subscriber::join(&server.ws_url(), Format::Json, token, &[TOPIC]).await
+}
+
+pub async fn converge(subscriber: &mut Subscriber, balances: &[(&str, &str)]) {
+    let cell = |&(currency, balance): &(&str, &str)| Cell::put(currency, "balance", balance, 1);
+    let expected = values(&Vec::from_iter(balances.iter().map(cell)));
+    subscriber.converge(&BTreeMap::from([(TOPIC.into(), expected)])).await;
+}
+
+#[tokio::test]
+async fn the_owner_and_a_backend_see_each_operation_whole() {
+    let server = Server::start().await;
+    let mut owner = follow(&server, &token("ann", &[], &[])).await;
+    apply(&server, [gold(1, "50")]).await;
+    converge(&mut owner, &[("gold", "50.00")]).await;
+
+    let mut backend = follow(&server, &token("shop", &["wallet:*"], &[])).await;
+    apply(&server, [op(2, &[("gold", "-30"), ("axe", "1")])]).await;
+    converge(&mut backend, &[("axe", "1.00"), ("gold", "20.00")]).await;
+    assert_eq!(backend.total(|counts| counts.updates), 1);
+
+    apply(&server, [gold(1, "50"), gold(3, "-99"), gold(4, "-20")]).await;
+    converge(&mut owner, &[("axe", "1.00"), ("gold", "0.00")]).await;
+    assert_eq!(owner.total(|counts| counts.cells), 4, "a repeat or a refusal sends nothing");
+    let read =
+        server.backend().read(ReadRequest { topic: TOPIC.into(), ..Default::default() }).await;
+    let cells = [Cell::put("axe", "balance", "1.00", 2), Cell::put("gold", "balance", "0.00", 3)];
+    assert_eq!(read.unwrap().cells, cells);
+}
+
+#[tokio::test]
+async fn strangers_cannot_read_it_and_nobody_can_post_to_it() {
+    let server = Server::start().await;
+    let stranger = follow(&server, &token("bob", &[], &[])).await;
+    assert_eq!(stranger.copies[TOPIC].ended.as_ref().unwrap().code(), Code::PermissionDenied);
+
+    let events = vec![Event::put(TOPIC, "gold", "balance", "1000000")];
+    let mut owner = follow(&server, &token("ann", &[], &["*"])).await;
+    let refused = owner.call(Command::Post(PostRequest { events: events.clone() })).await;
+    assert_eq!(refused.unwrap_err().code(), Code::InvalidArgument);
+    assert_eq!(server.backend().post(events).await.unwrap_err().code(), Code::InvalidArgument);
+}
