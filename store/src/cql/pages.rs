@@ -1,6 +1,6 @@
 //! Fetching the rows of a `SELECT`, a page at a time.
 
-use std::{ops::ControlFlow, sync::atomic::Ordering};
+use std::{ops::ControlFlow, sync::atomic::Ordering, time::Duration};
 
 use scylla::{
     deserialize::row::DeserializeRow, response::PagingState, serialize::row::SerializeRow,
@@ -17,16 +17,31 @@ use crate::StoreError;
 /// crosses too many tombstones.
 pub const PAGE_ROWS: usize = 1024;
 
+/// How long one page of cells may take while the database answers other requests. Cassandra passes
+/// over deleted rows that it has yet to compact without ending the page.
+const SCAN_BUDGET: Duration = Duration::from_secs(9);
+
 pub struct Pages<'a, V> {
     store: &'a CqlStore,
     statement: PreparedStatement,
     values: V,
     next: Option<PagingState>,
+    is_scan: bool,
 }
 
 impl<'a, V: SerializeRow + Sync> Pages<'a, V> {
     pub fn new(store: &'a CqlStore, statement: &PreparedStatement, values: V) -> Self {
-        Self { store, statement: statement.clone(), values, next: Some(PagingState::start()) }
+        Self {
+            store,
+            statement: statement.clone(),
+            values,
+            next: Some(PagingState::start()),
+            is_scan: false,
+        }
+    }
+
+    pub fn scan(store: &'a CqlStore, statement: &PreparedStatement, values: V) -> Self {
+        Self { is_scan: true, ..Self::new(store, statement, values) }
     }
 
     /// Returns up to `rows` more, and none only at the end: ScyllaDB's empty pages are passed over.
@@ -39,7 +54,15 @@ impl<'a, V: SerializeRow + Sync> Pages<'a, V> {
             let session = self.store.connection.session();
             let fetch =
                 || session.execute_single_page(&self.statement, &self.values, state.clone());
-            let (result, more) = retry(BUDGET, fetch).await.map_err(read_failed)?;
+            let answer = if self.is_scan {
+                tokio::select! {
+                    answer = retry(SCAN_BUDGET, fetch) => answer,
+                    error = silence(self.store) => Err(error),
+                }
+            } else {
+                retry(BUDGET, fetch).await
+            };
+            let (result, more) = answer.map_err(read_failed)?;
             if let ControlFlow::Continue(next) = more.into_paging_control_flow() {
                 self.next = Some(next);
             }
@@ -69,5 +92,17 @@ impl<'a, V: SerializeRow + Sync> Pages<'a, V> {
             rows.append(&mut self.next(PAGE_ROWS).await?);
         }
         Ok(rows)
+    }
+}
+
+/// Ends once the database leaves a read of one small row unanswered, within the ordinary budget.
+async fn silence(store: &CqlStore) -> StoreError {
+    loop {
+        tokio::time::sleep(BUDGET / 3).await;
+        let session = store.connection.session();
+        let ping = || session.execute_unpaged(&store.statements.topology, (0,));
+        if let Err(error) = retry(BUDGET * 2 / 3, ping).await {
+            return error;
+        }
     }
 }

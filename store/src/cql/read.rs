@@ -88,7 +88,7 @@ impl Scan<'_> {
             (&cql.ascending, from, past(LAST))
         };
         let values = (&self.query.topic, low.0, low.1, high.0, high.1);
-        let mut pages = Pages::new(self.store, statement, values);
+        let mut pages = Pages::scan(self.store, statement, values);
         loop {
             let rows: Vec<Row> = pages.next(self.page_rows).await?;
             let Some(key) = rows.last().map(|(key, ..)| key.clone()) else { return Ok(None) };

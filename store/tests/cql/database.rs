@@ -3,9 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use scylla::client::{session::Session, session_builder::SessionBuilder};
-use tidings_proto::ManualClock;
-use tidings_store::{CqlConfig, CqlStore};
-use tokio::sync::OnceCell;
+use tidings_proto::{ManualClock, SystemClock};
+use tidings_store::{CqlConfig, CqlError, CqlStore};
+use tokio::{sync::OnceCell, time::Instant};
+
+use crate::conformance::Subject;
 
 pub const WEEK: Duration = Duration::from_secs(7 * 86_400);
 
@@ -14,6 +16,33 @@ pub async fn shared(clock: Arc<ManualClock>) -> Arc<CqlStore> {
     static CONFIG: OnceCell<CqlConfig> = OnceCell::const_new();
     let config = CONFIG.get_or_init(|| vacant("shared")).await;
     Arc::new(CqlStore::connect(config, WEEK, clock).await.unwrap())
+}
+
+/// As `shared`, for cases that also ask the store about its work.
+pub async fn subject() -> (Subject, Arc<CqlStore>) {
+    let clock = Subject::clock();
+    let store = shared(clock.clone()).await;
+    (Subject { store: store.clone(), clock }, store)
+}
+
+pub async fn connect(config: &CqlConfig) -> Result<CqlStore, CqlError> {
+    CqlStore::connect(config, WEEK, Arc::new(SystemClock)).await
+}
+
+pub async fn refusal(config: &CqlConfig) -> String {
+    connect(config).await.err().expect("the store opened").to_string()
+}
+
+/// Repeats the check until it gives something.
+pub async fn until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = check().await {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 /// Names a keyspace that does not exist.

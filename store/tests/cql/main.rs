@@ -3,6 +3,13 @@
 #[path = "../conformance/mod.rs"]
 mod conformance;
 mod database;
+mod journals;
+mod registry;
+mod schema;
+mod server;
+mod size;
+mod skipping;
+mod writes;
 
 use std::sync::Arc;
 
