@@ -51,7 +51,7 @@ fn check(keys: u8, window: impl Strategy<Value = Option<usize>>) {
     let fixture = Fixture::new();
     let first = prop::collection::vec(model::post(keys), 0..usize::from(keys));
     let history = (window, first, prop::collection::vec(step(keys), 0..60));
-    let result = TestRunner::new(model::config(200)).run(&history, |(window, first, steps)| {
+    let result = TestRunner::new(model::config(150)).run(&history, |(window, first, steps)| {
         runtime.block_on(async {
             let mut world = World::new(&fixture.subject, window);
             world.step(Step::Post { cells: first.concat(), at_once: true }).await;

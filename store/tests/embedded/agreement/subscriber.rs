@@ -11,6 +11,9 @@ use super::model::{self, deletes, is_same_name};
 
 type Name = (String, String);
 
+/// The cells, and `more`.
+type Shown = (Vec<Cell>, Option<bool>);
+
 /// Everything that the store has been given so far.
 pub struct History<'a> {
     pub posts: &'a [Vec<Cell>],
@@ -23,8 +26,8 @@ pub struct Subscriber {
     /// What it would hold below its window if it read every page at every moment.
     pages: BTreeMap<Name, Cell>,
     greatest_ts: BTreeMap<Name, u64>,
-    /// Each state that it has been in: its cells and `more`.
-    versions: Vec<((Vec<Cell>, Option<bool>), Version)>,
+    /// Each state that it has been in.
+    versions: Vec<(Shown, Version)>,
 }
 
 impl Subscriber {
