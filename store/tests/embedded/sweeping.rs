@@ -23,7 +23,7 @@ async fn sweep_after(fixture: &Fixture, time: Duration) {
 }
 
 /// Files may vanish meanwhile.
-fn disk_bytes(path: &Path) -> u64 {
+pub fn disk_bytes(path: &Path) -> u64 {
     match fs::read_dir(path) {
         Ok(entries) => entries.flatten().map(|entry| disk_bytes(&entry.path())).sum(),
         Err(_) => fs::metadata(path).map_or(0, |file| file.blocks() * 512),
@@ -68,7 +68,9 @@ async fn a_value_written_over_a_marker_or_an_expiry_is_not_swept() {
     let cells = [put("a", 2), put("b", 2), put("c", 2), put("d", 2).expiring(later)];
     topic.post(&cells).await;
     sweep_after(&fixture, 2 * RETENTION).await;
-    assert_eq!((topic.live().await, markers(&topic).await), (cells.to_vec(), vec![]));
+    // The key's marker takes two steps: clearing, then the purge.
+    eventually("the markers have gone", async || markers(&topic).await.is_empty()).await;
+    assert_eq!(topic.live().await, cells);
 
     sweep_after(&fixture, 10 * RETENTION).await;
     eventually("the last has gone", async || markers(&topic).await.is_empty()).await;
