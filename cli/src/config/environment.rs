@@ -14,6 +14,7 @@ const PREFIX: &str = "TIDINGS_";
 const MISSPELLING_EDITS: usize = 2;
 
 #[derive(Clone, Copy)]
+#[expect(clippy::enum_variant_names, reason = "each is named as its variable is")]
 pub enum Secret {
     ApiKey,
     TokenSecret,
