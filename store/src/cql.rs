@@ -3,6 +3,7 @@
 mod bounds;
 mod config;
 mod connection;
+mod journal;
 mod layout;
 mod pages;
 mod read;
@@ -43,6 +44,7 @@ pub struct CqlStore {
     connection: Connection,
     statements: Statements,
     known_bounds: KnownBounds,
+    deletions: journal::Deletions,
     retention: Duration,
     clock: Arc<dyn Clock>,
     rows_read: AtomicU64,
@@ -76,6 +78,7 @@ impl CqlStore {
             connection: Connection::open(dialer.within(schema.datacenter)).await?,
             statements: schema.statements,
             known_bounds: KnownBounds::default(),
+            deletions: journal::Deletions::default(),
             retention: schema.retention,
             clock,
             rows_read: AtomicU64::new(0),

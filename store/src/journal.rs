@@ -1,5 +1,7 @@
 //! Storage for journals: rows that change only by numbered, conditional appends.
 
+pub(crate) mod value;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -19,7 +21,8 @@ pub trait JournalStore: Send + Sync + 'static {
 
     /// Stores the entry, whole and durably, if the head is one less than its number. `false` means
     /// that this entry is not stored and never will be. After [`StoreError::Unknown`] it may land
-    /// until some entry with its number has.
+    /// until some entry with its number has. The caller must have been given the head before the
+    /// entry, by `head` or by an append that returned `true`.
     async fn append(&self, journal: &str, entry: Arc<Entry>) -> Result<bool, StoreError>;
 
     /// One result for each key. Expired rows are absent.

@@ -25,7 +25,7 @@ const SOLO: &str = "embedded";
 
 pub struct Storage {
     store: Arc<dyn Store>,
-    journals: Option<Arc<dyn JournalStore>>,
+    journals: Arc<dyn JournalStore>,
     /// `None` for the embedded store, which no other router shares.
     registry: Option<Arc<dyn Registry>>,
 }
@@ -54,7 +54,7 @@ impl Storage {
             folder.create()?;
             let store = EmbeddedStore::open(&folder.store(), config.marker_retention, clock)?;
             let store = Arc::new(store);
-            return Ok(Self { store: store.clone(), journals: Some(store), registry: None });
+            return Ok(Self { store: store.clone(), journals: store, registry: None });
         };
         let settings = config.cql.clone();
         let cql = CqlConfig {
@@ -66,7 +66,7 @@ impl Storage {
             ..CqlConfig::from_url(url)?
         };
         let store = Arc::new(CqlStore::connect(&cql, config.marker_retention, clock).await?);
-        Ok(Self { store: store.clone(), journals: None, registry: Some(store) })
+        Ok(Self { store: store.clone(), journals: store.clone(), registry: Some(store) })
     }
 }
 
@@ -97,9 +97,7 @@ impl LocalRouter {
             Router::new(me, config.cluster.clone(), storage.store, registry),
             CancellationToken::new(),
         );
-        if let Some(journals) = storage.journals {
-            router.host_journals(journals, tidings_api::FeatureMachines, Arc::new(SystemClock));
-        }
+        router.host_journals(storage.journals, tidings_api::FeatureMachines, Arc::new(SystemClock));
         let task = tokio::spawn({
             let (router, leave) = (router.clone(), leave.clone());
             async move {

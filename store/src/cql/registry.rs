@@ -2,13 +2,12 @@
 
 use async_trait::async_trait;
 use prost::Message;
-use scylla::value::{CqlValue, Row};
 use tidings_proto::link::{Lease, Topology};
 
 use super::{
     CqlStore,
     pages::Pages,
-    retry::{BUDGET, once, retry, unreadable},
+    retry::{BUDGET, once, retry, unreadable, was_applied},
 };
 use crate::{Registry, StoreError};
 
@@ -38,12 +37,7 @@ impl Registry for CqlStore {
                 once(session.execute_unpaged(&statements.swap_topology, values)).await?
             }
         };
-        // The databases differ in which columns follow the first.
-        let row = result.into_rows_result().ok().and_then(|rows| rows.first_row::<Row>().ok());
-        match row.as_ref().and_then(|row| row.columns.first()) {
-            Some(Some(CqlValue::Boolean(applied))) => Ok(*applied),
-            _ => Err(StoreError::Unknown("the database did not say how a swap ended".into())),
-        }
+        was_applied(result)
     }
 
     async fn renew_lease(&self, router: &str, lease: &Lease) -> Result<(), StoreError> {

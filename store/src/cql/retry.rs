@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use scylla::errors::{DbError, ExecutionError, RequestAttemptError};
+use scylla::{
+    errors::{DbError, ExecutionError, RequestAttemptError},
+    response::query_result::QueryResult,
+    value::{CqlValue, Row},
+};
 use tokio::time::{Instant, timeout_at};
 
 use crate::StoreError;
@@ -49,6 +53,15 @@ pub async fn once<T>(
     let result = tokio::time::timeout(BUDGET, attempt).await.map_err(|_| no_answer(BUDGET))?;
     // Here "unavailable" can come after the replicas have agreed on the write.
     result.map_err(|error| failure(&error, !is_refusal(&error) && !was_not_sent(&error)))
+}
+
+pub fn was_applied(result: QueryResult) -> Result<bool, StoreError> {
+    // The databases differ in which columns follow the first.
+    let row = result.into_rows_result().ok().and_then(|rows| rows.first_row::<Row>().ok());
+    match row.as_ref().and_then(|row| row.columns.first()) {
+        Some(Some(CqlValue::Boolean(applied))) => Ok(*applied),
+        _ => Err(StoreError::Unknown("the database did not say how a swap ended".into())),
+    }
 }
 
 /// A read has no effect, however it ends.

@@ -9,7 +9,7 @@ use scylla::{
 };
 
 use super::{
-    CqlConfig, CqlError,
+    CqlConfig, CqlError, journal,
     layout::MAX_TTL_SECONDS,
     registry::LEASE_TTL_SECONDS,
     replication::Placement,
@@ -113,6 +113,9 @@ impl Setup<'_> {
         let leases = "(id int, router text, lease blob, PRIMARY KEY (id, router))";
         let options = self.keep_tombstones(LEASE_TTL_SECONDS / 2);
         self.table("leases", &format!("{leases} WITH {options}")).await?;
+        for (name, columns) in journal::TABLES {
+            self.table(name, &format!("{columns} WITH {}", self.keep_tombstones(grace))).await?;
+        }
 
         let select = format!(
             "SELECT gc_grace_seconds FROM system_schema.tables \

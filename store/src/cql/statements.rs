@@ -2,7 +2,7 @@
 
 use scylla::{client::session::Session, statement::prepared::PreparedStatement};
 
-use super::{CqlError, registry::LEASE_TTL_SECONDS};
+use super::{CqlError, journal::JournalStatements, registry::LEASE_TTL_SECONDS};
 
 pub struct Statements {
     pub put_lasting: PreparedStatement,
@@ -26,6 +26,8 @@ pub struct Statements {
     pub swap_topology: PreparedStatement,
     pub renew_lease: PreparedStatement,
     pub leases: PreparedStatement,
+
+    pub journals: JournalStatements,
 }
 
 impl Statements {
@@ -93,6 +95,8 @@ impl Statements {
             ))
             .await?,
             leases: prepare(format!("SELECT router, lease FROM {leases} WHERE id = ?")).await?,
+
+            journals: JournalStatements::prepare(session, keyspace).await?,
         })
     }
 }

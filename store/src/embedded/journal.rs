@@ -26,7 +26,7 @@ use super::{
     engine::{Fault, View},
     writer::Change,
 };
-use crate::{Entry, JournalStore, RowKey, Scan, StoreError};
+use crate::{Entry, JournalStore, RowKey, Scan, StoreError, journal::value};
 
 /// The most keys that are looked up on the caller's thread. More go to a blocking thread.
 const INLINE_KEYS: usize = 1024;
@@ -54,7 +54,7 @@ impl JournalStore for EmbeddedStore {
         keys.iter().try_for_each(|key| layout::check(journal, &key.group, &key.key))?;
         let names = layout::Names::new(journal, keys);
         self.look_up(keys.len(), journal, move |view, _, now| {
-            let get = |name| view.row(name)?.map_or(Ok(None), |row| layout::live_value(&row, now));
+            let get = |name| Ok(view.row(name)?.map_or(Ok(None), |row| value::live(&row, now))?);
             names.iter().map(get).collect()
         })
         .await
@@ -123,7 +123,7 @@ fn read_group(
         && let Some(row) = if scan.descending { rows.next_back() } else { rows.next() }
     {
         let (name, stored) = row.into_inner()?;
-        if let Some(value) = layout::live_value(&stored, now)? {
+        if let Some(value) = value::live(&stored, now)? {
             found.push((Bytes::copy_from_slice(&name[group.len()..]), value));
         }
     }

@@ -169,7 +169,7 @@ impl Session {
 
 #[cfg(test)]
 mod tests {
-    use tidings_proto::{Cell, ManualClock, Micros};
+    use tidings_proto::{Cell, ManualClock, Micros, link::Post};
 
     use super::*;
 
@@ -183,12 +183,15 @@ mod tests {
             marker_retention: RETENTION,
             view: Default::default(),
             fault: Default::default(),
+            are_lookups_slow: Default::default(),
+            has_scan_crawled: Default::default(),
         });
         test(&mut Session::open(&Folder::claim(dir.path()).unwrap(), shared).unwrap().0, &clock);
     }
 
     fn write(session: &mut Session, cells: Vec<Cell>) {
-        session.write([Post { topic: "t".into(), cells }].iter()).unwrap();
+        let post = Change::Post(Arc::new(Post { topic: "t".into(), cells }));
+        session.write([post].iter(), &mut Vec::new()).unwrap();
     }
 
     #[test]

@@ -14,6 +14,7 @@
 
 pub mod deletion;
 pub mod expiry;
+pub mod journals;
 pub mod markers;
 pub mod merging;
 pub mod names;

@@ -10,11 +10,14 @@ use std::{
 
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tidings_proto::{Cell, link::Post};
+use tidings_store::EmbeddedStore;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
-    conformance::{Subject, Topic},
-    open_at, the_topic,
+    RETENTION,
+    conformance::{Subject, Topic, journals::Journal},
+    journals::{numbered_entry, the_journal},
+    the_topic,
 };
 
 const FOLDER_VARIABLE: &str = "TIDINGS_TEST_CHILD_FOLDER";
@@ -83,16 +86,22 @@ async fn obey() {
     };
     // Unhandled, the signal for a file past its limit would end the process.
     let _handler = signal(SignalKind::from_raw(Signal::XFSZ.as_raw())).unwrap();
-    let topic = the_topic(&open_at(Path::new(&dir), Subject::clock()).unwrap());
+    let clock = Subject::clock();
+    let store = Arc::new(EmbeddedStore::open(Path::new(&dir), RETENTION, clock.clone()).unwrap());
+    let journal = the_journal(store.clone(), clock.clone());
+    let topic = the_topic(&Subject { store, clock });
     println!("{REPLY_MARK}open");
     for line in io::stdin().lines() {
         let line = line.unwrap();
         let (command, number) = line.split_once(' ').unwrap();
-        println!("{REPLY_MARK}{}", carry_out(&topic, command, number.parse().unwrap()).await);
+        println!(
+            "{REPLY_MARK}{}",
+            carry_out(&topic, &journal, command, number.parse().unwrap()).await
+        );
     }
 }
 
-async fn carry_out(topic: &Topic, command: &str, number: u64) -> String {
+async fn carry_out(topic: &Topic, journal: &Journal, command: &str, number: u64) -> String {
     const WRITERS: u64 = 8;
     match command {
         "post" => {
@@ -115,6 +124,17 @@ async fn carry_out(topic: &Topic, command: &str, number: u64) -> String {
                     }
                 });
             }
+            "flooding".into()
+        }
+        "append" => format!("{:?}", journal.offer(number, numbered_entry(number)).await),
+        "flood-journal" => {
+            let journal = journal.clone();
+            tokio::spawn(async move {
+                for number in (journal.head().await + 1..).take(5000) {
+                    journal.append(numbered_entry(number)).await;
+                    println!("{REPLY_MARK}{number}");
+                }
+            });
             "flooding".into()
         }
         _ => panic!("unknown command {command}"),

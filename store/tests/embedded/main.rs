@@ -5,6 +5,7 @@ mod child;
 #[path = "../conformance/mod.rs"]
 mod conformance;
 mod faults;
+mod journals;
 mod opening;
 mod sweeping;
 

@@ -9,6 +9,7 @@ use super::{DeadRows, layout};
 use crate::{
     Entry, StoreError,
     embedded::engine::{Engine, Fault, View},
+    journal::value,
 };
 
 /// Encoded by the caller, which leaves less to the one thread that everyone waits for.
@@ -38,7 +39,7 @@ impl Append {
             layout::push_row(&mut buffer, journal, &row.key);
             let name = UserKey::from(&buffer[..]);
             let value = row.value.as_ref().map(|value| {
-                layout::push_value(&mut buffer, value, row.expires_at);
+                value::push(&mut buffer, value, row.expires_at);
                 UserValue::from(&buffer[name.len()..])
             });
             match (&value, row.expires_at) {

@@ -17,7 +17,7 @@ use fjall::compaction::filter::{
 };
 use tidings_proto::{Clock, Micros};
 
-use super::layout;
+use crate::journal::value;
 
 /// An expiry is tallied late by at most this share of the row's life, which keeps the tally short.
 const LATENESS_SHARE: u64 = 16;
@@ -94,7 +94,7 @@ impl Factory for ExpiryFilter {
 impl CompactionFilter for Pass {
     fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> CompactionFilterResult {
         let stored = item.value()?;
-        if !layout::has_expired(&stored, self.now) {
+        if !value::has_expired(&stored, self.now) {
             return Ok(Verdict::Keep);
         }
         self.dropped_bytes.fetch_add((item.key().len() + stored.len()) as u64, Relaxed);

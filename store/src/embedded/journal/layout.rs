@@ -1,13 +1,9 @@
-//! The keys and values of the `rows` keyspace.
+//! The names in the `rows` keyspace.
 //!
 //! A head is named by its journal, and a row `journal group 0 key`, where journal and group each
-//! follow their length. A value is its expiry, zero for none, and then its bytes.
+//! follow their length.
 
-use prost::{
-    bytes::Bytes,
-    encoding::{decode_varint, encode_varint},
-};
-use tidings_proto::Micros;
+use prost::{bytes::Bytes, encoding::encode_varint};
 
 use crate::{
     RowKey, StoreError,
@@ -71,22 +67,7 @@ pub fn push_row(name: &mut Vec<u8>, journal: &str, key: &RowKey) {
     name.extend_from_slice(&key.key);
 }
 
-pub fn push_value(stored: &mut Vec<u8>, value: &[u8], expires_at: Option<Micros>) {
-    encode_varint(expires_at.map_or(0, |at| at.max(1)), stored);
-    stored.extend_from_slice(value);
-}
-
-pub fn has_expired(mut stored: &[u8], now: Micros) -> bool {
-    decode_varint(&mut stored).is_ok_and(|at| at != 0 && at < now)
-}
-
-/// A copy, since fjall's own value may keep a whole block in memory.
-pub fn live_value(mut stored: &[u8], now: Micros) -> Result<Option<Bytes>, Fault> {
-    let is_live = !has_expired(stored, now);
-    decode_varint(&mut stored)?;
-    Ok(is_live.then(|| Bytes::copy_from_slice(stored)))
-}
-
+/// Like a row that never expires.
 pub fn head_value(number: u64) -> Vec<u8> {
     [&[0][..], &number.to_be_bytes()].concat()
 }

@@ -1,0 +1,96 @@
+//! An entry's rows, cut to a size that suits one request, and their copying to `journal_rows`.
+
+use prost::bytes::Bytes;
+use scylla::statement::batch::{Batch, BatchType};
+use tidings_proto::micros;
+
+use super::each;
+use crate::{
+    Row, StoreError,
+    cql::{
+        CqlStore,
+        layout::ttl_until,
+        retry::{BUDGET, retry},
+    },
+    journal::value,
+};
+
+/// At this size a part ends, and the next row begins another.
+const PART_BYTES: usize = 256 << 10;
+
+/// What a row counts for beyond its own bytes, which keeps a batch to 1,024 statements.
+const ROW_OVERHEAD_BYTES: usize = 256;
+
+#[derive(prost::Message)]
+pub struct Part {
+    /// Those of one group are side by side.
+    #[prost(message, repeated, tag = 1)]
+    rows: Vec<StoredRow>,
+}
+
+#[derive(prost::Message)]
+struct StoredRow {
+    #[prost(bytes = "bytes", tag = 1)]
+    group: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    key: Bytes,
+    /// Empty for a deletion. A tombstone would do, but Cassandra fails a scan that meets too many.
+    #[prost(bytes = "vec", tag = 3)]
+    value: Vec<u8>,
+}
+
+impl Part {
+    pub fn split(rows: &[Row]) -> Vec<Self> {
+        let mut rows: Vec<_> = rows.iter().collect();
+        rows.sort_unstable_by_key(|row| &row.key);
+        let (mut parts, mut bytes) = (Vec::<Self>::new(), PART_BYTES);
+        for row in rows {
+            if bytes >= PART_BYTES {
+                parts.push(Self::default());
+                bytes = 0;
+            }
+            let (group, key, mut value) = (row.key.group.clone(), row.key.key.clone(), Vec::new());
+            if let Some(content) = &row.value {
+                value::push(&mut value, content, row.expires_at);
+            }
+            bytes += ROW_OVERHEAD_BYTES + group.len() + key.len() + value.len();
+            parts.last_mut().expect("one was begun").rows.push(StoredRow { group, key, value });
+        }
+        parts
+    }
+}
+
+pub async fn copy(
+    store: &CqlStore,
+    journal: &str,
+    number: u64,
+    parts: &[Part],
+) -> Result<(), StoreError> {
+    let groups = parts.iter().flat_map(|part| part.rows.chunk_by(|a, b| a.group == b.group));
+    each(groups.map(|rows| copy_group(store, journal, number, rows)).collect()).await.map(drop)
+}
+
+async fn copy_group(
+    store: &CqlStore,
+    journal: &str,
+    number: u64,
+    rows: &[StoredRow],
+) -> Result<(), StoreError> {
+    let (session, put) = (store.connection.session(), &store.statements.journals.put);
+    let now = store.clock.now();
+    let mut values = Vec::with_capacity(rows.len());
+    for StoredRow { group, key, value } in rows {
+        // A TTL longer than the table keeps tombstones never becomes one that counts.
+        let deletion_end = value.is_empty().then(|| now + micros(store.retention));
+        let end = deletion_end.or_else(|| value::expiry(value));
+        // Zero is CQL for no TTL.
+        let ttl = end.and_then(|end| ttl_until(end, now)).unwrap_or(0);
+        values.push((number.cast_signed(), ttl, &value[..], journal, &group[..], &key[..]));
+    }
+    if let [only] = &values[..] {
+        return retry(BUDGET, || session.execute_unpaged(put, only)).await.map(drop);
+    }
+    let batch =
+        Batch::new_with_statements(BatchType::Unlogged, vec![put.clone().into(); rows.len()]);
+    retry(BUDGET, || session.batch(&batch, &values)).await.map(drop)
+}

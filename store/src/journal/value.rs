@@ -1,0 +1,28 @@
+//! A row's value as both stores keep it: its expiry, zero for none, and then its bytes.
+
+use prost::{
+    DecodeError,
+    bytes::Bytes,
+    encoding::{decode_varint, encode_varint},
+};
+use tidings_proto::Micros;
+
+pub fn push(stored: &mut Vec<u8>, value: &[u8], expires_at: Option<Micros>) {
+    encode_varint(expires_at.map_or(0, |at| at.max(1)), stored);
+    stored.extend_from_slice(value);
+}
+
+pub fn expiry(mut stored: &[u8]) -> Option<Micros> {
+    decode_varint(&mut stored).ok().filter(|&at| at != 0)
+}
+
+pub fn has_expired(stored: &[u8], now: Micros) -> bool {
+    expiry(stored).is_some_and(|at| at < now)
+}
+
+/// A copy, since what a store hands out may keep a whole block or page in memory.
+pub fn live(mut stored: &[u8], now: Micros) -> Result<Option<Bytes>, DecodeError> {
+    let is_live = !has_expired(stored, now);
+    decode_varint(&mut stored)?;
+    Ok(is_live.then(|| Bytes::copy_from_slice(stored)))
+}
