@@ -19,12 +19,9 @@ use tidings_proto::{
         to_router::Call,
     },
 };
-use tokio::{
-    sync::watch,
-    time::{Instant, timeout},
-};
+use tokio::time::{Instant, timeout};
 
-use crate::{LinkId, View, link::Failure, pipe::Pipe};
+use crate::{LinkId, View, link::Failure, pipe::Pipe, watch};
 
 /// How long a call waits for the cluster to change when no router will take it.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -138,7 +135,7 @@ impl Routers {
         loop {
             let view = self.view();
             let (mut failed, mut absent) = (None, None);
-            for link in view.ring.owners(topic).filter_map(|owner| view.link(owner)) {
+            for link in view.owners(topic) {
                 match link.call(call.clone()).await {
                     Ok(body) => return Ok(body),
                     Err(Failure::Error(error)) if !error.is_retryable() => return Err(error),

@@ -49,11 +49,21 @@ impl View {
         route
     }
 
+    /// The links to the topic's owners, in the order to try them. A primary that has just started
+    /// goes second, since proxies may not have registered with it yet.
+    pub(crate) fn owners(&self, topic: &str) -> impl Iterator<Item = &Arc<Link>> {
+        let mut owners = self.ring.owners(topic);
+        let mut next = || self.contacts.get(&self.ring.member(owners.next()?).name);
+        let (mut contacts, now) = ([next(), next()], Instant::now());
+        contacts.sort_by_key(|contact| contact.is_none_or(|contact| contact.settles_at > now));
+        contacts.into_iter().filter_map(|contact| contact?.link.as_ref())
+    }
+
     pub(crate) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
         self.contacts.values().filter_map(|contact| contact.link.as_ref())
     }
 
-    pub(crate) fn link(&self, member: usize) -> Option<&Arc<Link>> {
+    fn link(&self, member: usize) -> Option<&Arc<Link>> {
         self.contacts.get(&self.ring.member(member).name)?.link.as_ref()
     }
 }
@@ -62,5 +72,33 @@ impl Route {
     /// Whether every post of the topic comes by one of these links.
     pub fn is_complete(&self) -> bool {
         self.unreached.is_empty() && !self.links.is_empty()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use tidings_proto::link::{FromRouter, Member, Topology};
+
+    use super::*;
+    use crate::{LinkId, pipe};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_primary_that_has_just_started_goes_second() {
+        let members = ["a", "b"].map(|name| Member { name: name.into(), ..Member::default() });
+        let ring = Arc::new(Ring::new(Topology { version: 1, members: members.into() }));
+        let mut view = View { ring: ring.clone(), ..View::default() };
+        for (owner, (id, unsettled)) in ring.owners("t").zip([(1, 5), (2, 0)]) {
+            let (name, (pipe, _)) =
+                (ring.member(owner).name.clone(), pipe::pair::<_, FromRouter>(1));
+            let link = Some(Link::new(LinkId(id), name.clone(), pipe.sender));
+            let settles_at = Instant::now() + Duration::from_secs(unsettled);
+            view.contacts.insert(name, Contact { link, settles_at });
+        }
+        let order = || Vec::from_iter(view.owners("t").map(|link| link.id().0));
+        assert_eq!(order(), [2, 1]);
+        tokio::time::advance(Duration::from_secs(5)).await;
+        assert_eq!(order(), [1, 2]);
     }
 }
