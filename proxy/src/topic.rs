@@ -51,6 +51,8 @@ pub(crate) struct State {
     /// The links that it is registered on, and the routers that it should be but is not.
     links: Vec<Arc<Link>>,
     unreached: Vec<String>,
+    /// Nobody has waited for the reply to one of those registrations.
+    is_unconfirmed: bool,
     last_delivery: Option<(LinkId, u64)>,
     /// A delivery may have been missed since the last refresh began.
     disturbed: bool,
@@ -97,6 +99,7 @@ impl Topic {
                 replica_bytes,
                 links: Vec::new(),
                 unreached: Vec::new(),
+                is_unconfirmed: false,
                 last_delivery: None,
                 disturbed: false,
                 is_refreshing: false,
@@ -161,14 +164,19 @@ impl State {
 
     /// The router list or a link has changed.
     pub fn reroute(&mut self, route: &Route) {
+        // Nothing would ever undo its registrations.
+        if self.is_evicted {
+            return;
+        }
         let covered = self.unreached == route.unreached
             && !self.links.iter().any(|link| link.is_closed())
             && route.links.iter().all(|link| has(&self.links, link));
         if covered {
-            self.unregister_outside(route);
-        } else {
-            self.disturb();
+            return self.unregister_outside(route);
         }
+        self.disturb();
+        // The refresh may wait long for its turn, and deliveries should not wait with it.
+        self.is_unconfirmed |= !self.move_to(route, false).is_empty();
     }
 
     pub fn disturb(&mut self) {
@@ -208,16 +216,11 @@ impl State {
         Plan::Wait(times.into_iter().flatten().min().unwrap_or(now + patience))
     }
 
-    /// Returns whether each new registration took effect. They are queued here, under the lock,
-    /// so that they keep their order with unregistrations.
+    /// Returns whether each registration that is not known to be in place took effect.
     pub fn register(&mut self, route: &Route) -> Vec<impl Future<Output = bool> + use<>> {
         self.disturbed = false;
-        self.unregister_outside(route);
-        let new = route.links.iter().filter(|link| !has(&self.links, link));
-        let replies = new.map(|link| link.register(&self.feed.topic)).collect();
-        self.links.clone_from(&route.links);
-        self.unreached.clone_from(&route.unreached);
-        replies
+        let again = std::mem::take(&mut self.is_unconfirmed);
+        self.move_to(route, again)
     }
 
     pub fn begin_read(&mut self) -> Query {
@@ -231,7 +234,8 @@ impl State {
         self.reread_at = reread_at;
         let change = self.feed.finish_read(slice, now);
         self.publish(change);
-        self.feed.is_stale = self.disturbed || !route.is_complete();
+        let is_unrepaired = self.feed.is_stale && self.feed.replica.dropped_last_read();
+        self.feed.is_stale = is_unrepaired || self.disturbed || !route.is_complete();
         self.audience.serve_all(&mut self.feed);
     }
 
@@ -321,6 +325,16 @@ impl State {
             None => Duration::ZERO,
         };
         Some(self.idle_since? + stay)
+    }
+
+    /// Registrations are queued here, under the lock, to keep their order with unregistrations.
+    fn move_to(&mut self, route: &Route, again: bool) -> Vec<impl Future<Output = bool> + use<>> {
+        self.unregister_outside(route);
+        let new = route.links.iter().filter(|link| again || !has(&self.links, link));
+        let replies = new.map(|link| link.register(&self.feed.topic)).collect();
+        self.links.clone_from(&route.links);
+        self.unreached.clone_from(&route.unreached);
+        replies
     }
 
     fn unregister_outside(&mut self, route: &Route) {

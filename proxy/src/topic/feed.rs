@@ -12,7 +12,7 @@ use tidings_proto::{
 use super::history::History;
 use crate::frame::Frame;
 
-/// Versions remembered as older than the replica. A crowd that returns together shares a few.
+/// Versions that clients came with. A crowd that returns together shares a few.
 const PAST_VERSIONS: usize = 16;
 
 pub(super) struct Feed {
@@ -26,7 +26,8 @@ pub(super) struct Feed {
     version: Option<Version>,
     history: History,
     snapshot: Option<Frame>,
-    past_versions: VecDeque<Version>,
+    /// Each with the number of the first read that is sure to be no older.
+    past_versions: VecDeque<(Version, u64)>,
     /// Reads are numbered from 1.
     read_begun: u64,
     read_finished: u64,
@@ -78,15 +79,15 @@ impl Feed {
     /// An unknown version may come from a proxy that is ahead of this one.
     pub fn read_needed_for(&mut self, version: Option<Version>) -> u64 {
         let is_known = version.is_some_and(|version| {
-            self.version == Some(version)
-                || self.history.age_of(|old| old == version).is_some()
-                || self.past_versions.contains(&version)
+            self.version == Some(version) || self.history.age_of(|old| old == version).is_some()
         });
         if is_known {
             return 1;
         }
-        self.read_promised = self.read_begun + 1;
-        self.read_promised
+        let next = self.read_begun + 1;
+        let read = version.map_or(next, |version| self.remember(version, next));
+        self.read_promised = self.read_promised.max(read);
+        read
     }
 
     pub fn has_read(&self, number: u64) -> bool {
@@ -102,10 +103,7 @@ impl Feed {
         if self.version == Some(version) {
             return Some(0);
         }
-        if !self.past_versions.contains(&version) {
-            self.past_versions.truncate(PAST_VERSIONS - 1);
-            self.past_versions.push_front(version);
-        }
+        self.remember(version, 1);
         if self.version.is_some_and(|current| current.same_cells(version)) {
             return Some(0);
         }
@@ -122,7 +120,9 @@ impl Feed {
     pub fn finish_read(&mut self, slice: Slice, now: Micros) -> Result<Option<Diff>, TooLarge> {
         let change = self.replica.finish_read(slice, now)?;
         self.version = self.version.or(self.replica.version());
-        self.read_finished = self.read_begun;
+        if !self.replica.dropped_last_read() {
+            self.read_finished = self.read_begun;
+        }
         Ok(change)
     }
 
@@ -136,6 +136,16 @@ impl Feed {
     /// The cells count twice, for the snapshot that is kept until the next update.
     pub fn bytes(&self) -> usize {
         2 * self.replica.bytes() + self.history.bytes()
+    }
+
+    /// Returns the read that covers the version: `read`, unless an earlier client had it too.
+    fn remember(&mut self, version: Version, read: u64) -> u64 {
+        if let Some(&(_, earlier)) = self.past_versions.iter().find(|(old, _)| *old == version) {
+            return earlier;
+        }
+        self.past_versions.truncate(PAST_VERSIONS - 1);
+        self.past_versions.push_front((version, read));
+        read
     }
 
     fn snapshot(&mut self) -> Frame {
@@ -154,5 +164,30 @@ impl Feed {
 
     fn version_text(&self) -> String {
         self.version.map(|version| version.to_string()).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidings_proto::Cell;
+
+    use super::*;
+
+    #[test]
+    fn a_read_that_the_replica_drops_does_not_answer_an_unknown_version() {
+        let mut feed = Feed::new("t".into(), Replica::new(None, 1024), 0);
+        feed.begin_read();
+        feed.finish_read(Slice::default(), 0).unwrap();
+        let needed = feed.read_needed_for(None);
+
+        // Subscribers are given a post that the answer's floor then puts in doubt.
+        feed.begin_read();
+        feed.replica.apply(vec![Cell::put("k", "f", "v", 5)], 0).unwrap();
+        feed.finish_read(Slice { floor: 9, ..Slice::default() }, 0).unwrap();
+        assert!(!feed.has_read(needed));
+
+        feed.begin_read();
+        feed.finish_read(Slice { floor: 9, ..Slice::default() }, 0).unwrap();
+        assert!(feed.has_read(needed));
     }
 }
