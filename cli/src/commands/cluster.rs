@@ -1,6 +1,6 @@
 //! `tidings cluster`
 
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 use anyhow::{Context, Result};
 use tidings_client::{Backend, ClusterStatus, RouterState, RouterStatus};
@@ -13,6 +13,9 @@ use crate::{
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A live router has obeyed by now, so a longer wait is explained.
+const USUAL_WAIT: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct Cluster {
@@ -72,6 +75,11 @@ async fn wait(
             sleep(POLL_INTERVAL).await;
         }
     };
+    let mut poll = pin!(poll);
+    if let Ok(status) = timeout(USUAL_WAIT, &mut poll).await {
+        return Ok(status);
+    }
+    eprintln!("Waiting for {}. If it is down, the others must time it out.", printable(name));
     let late =
         || format!("{name} has the order but has not finished; see `tidings cluster status`");
     timeout(patience, poll).await.ok().with_context(late)
@@ -95,6 +103,8 @@ fn show(status: &ClusterStatus) -> Result<()> {
 
 fn row(router: &RouterStatus) -> [String; 9] {
     let report = router.report.clone().unwrap_or_default();
+    // A dead router's last report would pass for its present load.
+    let load = |figure: u32| if router.lease_ms == 0 { "-".into() } else { figure.to_string() };
     [
         printable(&router.name).into(),
         printable(&router.address).into(),
@@ -106,8 +116,8 @@ fn row(router: &RouterStatus) -> [String; 9] {
         },
         report.version.to_string(),
         printable(&report.release).into(),
-        report.links.to_string(),
-        report.topics.to_string(),
-        report.write_rate.to_string(),
+        load(report.links),
+        load(report.topics),
+        load(report.write_rate),
     ]
 }
