@@ -5,6 +5,8 @@ mod machine;
 mod messages;
 mod season;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod top;
 mod transport;
 

@@ -3,6 +3,8 @@
 mod machine;
 mod messages;
 mod tally;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};

@@ -1,5 +1,8 @@
 //! What the features that live in journals share: sending operations, and opening machines.
 
+#[cfg(test)]
+pub(crate) mod rig;
+
 use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::future::try_join_all;

@@ -56,7 +56,7 @@ async fn pages(server: &Server, mut request: WalletHistoryRequest) -> Vec<Vec<Wa
 }
 
 /// A POST if there is a body, else a GET.
-fn http(server: &Server, path: &str, body: Option<Value>) -> (u16, Value) {
+pub fn http(server: &Server, path: &str, body: Option<Value>) -> (u16, Value) {
     http_with_key(server, API_KEY, path, body)
 }
 

@@ -1,0 +1,119 @@
+use tidings_proto::increment_result::Status::{self, *};
+
+use super::messages::{Add, Answer, Request};
+use crate::journals::rig::{Rig, SECOND, brief};
+
+fn add(player: impl ToString, id: u64, amount: u64) -> Request {
+    let add =
+        Add { counter: "clicks".into(), id, amount, remember: 600 * SECOND, ..Add::default() };
+    Request { player: player.to_string(), add: Some(add) }
+}
+
+fn with(mut request: Request, change: impl FnOnce(&mut Add)) -> Request {
+    change(request.add.as_mut().unwrap());
+    request
+}
+
+/// Status, points granted and points after.
+async fn durable(rig: &mut Rig, requests: &[Request]) -> Vec<(Status, u64, u64)> {
+    let answers: Vec<Answer> = rig.apply(requests, false).await;
+    rig.seal(false);
+    answers.iter().map(|answer| (answer.status(), answer.granted, answer.after.points)).collect()
+}
+
+#[tokio::test]
+async fn the_daily_limit_grants_in_part_and_returns_at_the_reset_hour() {
+    let mut rig = Rig::new("counter#0");
+    let limited = |id, amount| {
+        with(add("ann", id, amount), |add| {
+            (add.daily_limit, add.reset_hour, add.levels) = (Some(10), 5, vec![10, 12])
+        })
+    };
+    let answers = durable(&mut rig, &[limited(1, 7), limited(2, 7), limited(3, 1)]).await;
+    assert_eq!(answers, [(Applied, 7, 7), (Partial, 3, 10), (LimitReached, 0, 10)]);
+    assert_eq!(
+        brief(&rig.view("counter:ann").await),
+        ["clicks.allowance=0", "clicks.level=1", "clicks.points=10"]
+    );
+
+    rig.wait(5 * 3600 - 1);
+    assert_eq!(durable(&mut rig, &[limited(4, 1)]).await, [(LimitReached, 0, 10)]);
+    rig.wait(1);
+    assert_eq!(brief(&rig.view("counter:ann").await), ["clicks.level=1", "clicks.points=10"]);
+    assert_eq!(
+        durable(&mut rig, &[limited(4, 1), limited(5, 2)]).await,
+        [(LimitReached, 0, 10), (Applied, 2, 12)]
+    );
+    assert_eq!(
+        brief(&rig.view("counter:ann").await),
+        ["clicks.allowance=8", "clicks.level=2", "clicks.points=12"]
+    );
+}
+
+#[tokio::test]
+async fn points_and_counters_stop_at_their_limits() {
+    let (mut rig, most) = (Rig::new("counter#0"), i64::MAX as u64);
+    let answers =
+        durable(&mut rig, &[add("ann", 1, u64::MAX), add("ann", 2, most), add("ann", 3, 1)]).await;
+    assert_eq!(answers, [(Overflow, 0, 0), (Applied, most, most), (Overflow, 0, most)]);
+
+    let many: Vec<_> =
+        (0..65).map(|n| with(add("bob", 1, 1), |add| add.counter = n.to_string())).collect();
+    assert_eq!(durable(&mut rig, &many).await[63..], [(Applied, 1, 1), (Overflow, 0, 0)]);
+}
+
+#[tokio::test]
+async fn every_id_in_the_window_gets_its_first_answer_after_a_crash() {
+    let (mut rig, mut random) = (Rig::new("counter#0"), fastrand::Rng::with_seed(1));
+    let mut sent = 0;
+    while sent < 5000 {
+        let count = [1, 5, 31, 1500][random.usize(..4)];
+        let mut requests: Vec<_> = (sent..sent + count).map(|id| add("ann", id, 1)).collect();
+        sent += count;
+        requests.extend((0..20).map(|_| add("ann", random.u64(..sent), 1)));
+        let expected =
+            requests.iter().map(|request| (Applied, 1, request.add.as_ref().unwrap().id + 1));
+        assert_eq!(durable(&mut rig, &requests).await, Vec::from_iter(expected));
+        rig.wait(3);
+        if random.bool() {
+            rig.crash();
+        }
+    }
+    assert_eq!(durable(&mut rig, &[add("ann", 0, 2)]).await, [(IdReused, 0, sent)]);
+}
+
+#[tokio::test]
+async fn a_player_who_floods_waits_until_ids_age() {
+    let mut rig = Rig::new("counter#0");
+    let own = |id| with(add("ann", id, 1), |add| add.by_player = true);
+    let flood: Vec<_> = (0..=1 << 14).map(own).collect();
+    let answers = durable(&mut rig, &flood).await;
+    assert_eq!(answers[(1 << 14) - 1..], [(Applied, 1, 1 << 14), (Unspecified, 0, 1 << 14)]);
+    assert_eq!(durable(&mut rig, &[add("ann", 99_999, 0)]).await[0].0, Applied, "backends go on");
+    rig.wait(600);
+    assert_eq!(durable(&mut rig, &[own(1 << 14)]).await[0].0, Applied);
+}
+
+#[tokio::test]
+async fn write_behind_stays_unseen_and_in_memory_until_its_flush() {
+    let mut rig = Rig::new("counter#0");
+    let clicks: Vec<_> = (0..1000).map(|id| add("ann", id, 1)).collect();
+    rig.apply::<Answer>(&clicks, true).await;
+    rig.wait(120);
+    durable(&mut rig, &[with(add("ann", 1, 5), |add| add.counter = "wins".into())]).await;
+    assert_eq!(brief(&rig.view("counter:ann").await), ["wins.level=0", "wins.points=5"]);
+
+    rig.wait(120);
+    let flush = rig.tick().await;
+    assert_eq!(flush.rows.len(), 2, "the player's row, and one of receipts");
+    assert!(brief(&flush.posts[0].cells).contains(&"clicks.points=1000".into()));
+    assert!(rig.tick().await.rows.is_empty());
+
+    rig.wait(120);
+    rig.tick().await;
+    assert_eq!(rig.machine.bytes(), 0, "idle and clean, so let go");
+    assert_eq!(
+        durable(&mut rig, &[add("ann", 5, 1), add("ann", 1000, 1)]).await,
+        [(Applied, 1, 6), (Applied, 1, 1001)]
+    );
+}
