@@ -73,8 +73,16 @@ impl BackendPort {
 
         let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
         while let Some(socket) = stop.run_until_cancelled(accept(&listener)).await {
-            let connection = server.serve_connection(TokioIo::new(socket), service.clone());
-            connections.spawn(graceful.watch(connection.into_owned()));
+            let (server, service, watcher) = (server.clone(), service.clone(), graceful.watcher());
+            let stop = stop.clone();
+            connections.spawn(async move {
+                // hyper's own timeouts begin only once it has seen which protocol this is.
+                let first_byte = timeout(KEEPALIVE, socket.readable());
+                if let Some(Ok(Ok(()))) = stop.run_until_cancelled(first_byte).await {
+                    let _ =
+                        watcher.watch(server.serve_connection(TokioIo::new(socket), service)).await;
+                }
+            });
             while connections.try_join_next().is_some() {}
         }
         drop(listener);

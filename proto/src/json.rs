@@ -1,31 +1,62 @@
 //! Reading the JSON form of messages.
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::Error;
 
 /// Errors quote the input, which can be megabytes long.
 const MESSAGE_BYTES: usize = 512;
 
+/// What pbjson says of a number that does not fit its field.
+const BAD_NUMBER: &str = "data did not match any variant of untagged enum Content";
+
 /// Parses one message. An error names the place, such as `events[3].ts`.
 pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    serde_json::from_slice(text).map_err(|error| {
-        // Tracking the path costs time, so only a failed parse is repeated with it.
+    // The second parse is slow, so it is kept for what the first refuses.
+    serde_json::from_slice(text).or_else(|error| {
         let mut parser = serde_json::Deserializer::from_slice(text);
-        let mut message = match serde_path_to_error::deserialize::<_, T>(&mut parser) {
-            Err(placed) => placed.to_string(),
-            Ok(_) => error.to_string(),
+        let placed = match serde_path_to_error::deserialize::<_, T>(&mut parser) {
+            Ok(_) => return Err(invalid(error)),
+            Err(placed) => placed,
         };
-        message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
-        Error::invalid(message)
+        // The mapping takes `null` for any field as its default, but pbjson only for optional ones.
+        if !placed.inner().to_string().starts_with("invalid type: null") {
+            return Err(invalid(placed));
+        }
+        let mut value = serde_json::from_slice(text).map_err(invalid)?;
+        drop_nulls(&mut value);
+        from_value(value)
     })
+}
+
+pub fn from_value<T: DeserializeOwned>(value: Value) -> Result<T, Error> {
+    serde_path_to_error::deserialize(value).map_err(invalid)
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().for_each(drop_nulls);
+        }
+        _ => {}
+    }
+}
+
+fn invalid(fault: impl ToString) -> Error {
+    let mut message =
+        fault.to_string().replace(BAD_NUMBER, "must be a whole number within its range");
+    message.truncate(message.floor_char_boundary(MESSAGE_BYTES));
+    Error::invalid(message)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Cell, Page, PostRequest};
+    use crate::{Cell, Event, Page, PostRequest};
 
     fn message(text: &str) -> String {
         parse::<PostRequest>(text.as_bytes()).unwrap_err().message
@@ -39,6 +70,26 @@ mod tests {
             message(r#"{"events":[{"vaule":""}]}"#).starts_with("events[0].vaule: unknown field")
         );
         assert!(message(r#"{"events":[]} {}"#).starts_with("trailing characters"));
+    }
+
+    #[test]
+    fn a_fractional_or_negative_ts_is_explained() {
+        for ts in ["1.5", "-1", "1e30"] {
+            let message = message(&format!(r#"{{"events":[{{"ts":{ts}}}]}}"#));
+            assert!(message.starts_with("events[0].ts: must be a whole number"), "{message}");
+        }
+    }
+
+    #[test]
+    fn null_is_the_same_as_leaving_a_field_out() {
+        let request = parse(br#"{"events":[{"topic":"t","delete":null,"key":null,"ts":null}]}"#);
+        assert_eq!(
+            request,
+            Ok(PostRequest { events: vec![Event { topic: "t".into(), ..Event::default() }] })
+        );
+        assert!(
+            message(r#"{"events":[{"key":null},{"value":5}]}"#).starts_with("events[1].value: ")
+        );
     }
 
     #[test]

@@ -53,8 +53,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
         };
         let fields: Map<_, _> =
             pairs.into_iter().filter(|(_, text)| !text.is_empty()).map(typed).collect();
-        let message = serde_path_to_error::deserialize(Value::Object(fields));
-        Ok(Self(message.map_err(|error| Error::invalid(error.to_string()))?))
+        Ok(Self(json::from_value(Value::Object(fields))?))
     }
 }
 
