@@ -9,13 +9,15 @@ use crate::{Options, Path, Report, run};
 #[derive(Default)]
 pub struct Summary {
     pub seeds: u64,
+    pub options: Options,
     pub failures: Vec<Report>,
     /// For each path, how many seeds reached it and how often in all.
     pub reached: BTreeMap<Path, (u64, u64)>,
 }
 
 pub fn run_seeds(seeds: Range<u64>, options: Options) -> Summary {
-    let (seeds, summary) = (Mutex::new(seeds), Mutex::new(Summary::default()));
+    let (seeds, summary) =
+        (Mutex::new(seeds), Mutex::new(Summary { options, ..Summary::default() }));
     // Traces of two runs would be printed into each other.
     let cores = thread::available_parallelism().ok().filter(|_| !options.trace);
     let next_seed = || seeds.lock().next();
@@ -36,7 +38,7 @@ pub fn run_seeds(seeds: Range<u64>, options: Options) -> Summary {
 
 impl Summary {
     pub fn unreached(&self) -> Vec<Path> {
-        Path::ALL.iter().copied().filter(|path| !self.reached.contains_key(path)).collect()
+        Path::wanted(self.options).filter(|path| !self.reached.contains_key(path)).collect()
     }
 
     fn add(&mut self, report: Report) {
@@ -55,8 +57,8 @@ impl Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:<26}{:>7}{:>9}", "reached", "seeds", "times")?;
-        for path in Path::ALL {
-            let (seeds, times) = self.reached.get(path).copied().unwrap_or_default();
+        for path in Path::wanted(self.options) {
+            let (seeds, times) = self.reached.get(&path).copied().unwrap_or_default();
             writeln!(f, "{:<26}{seeds:>7}{times:>9}", format!("{path:?}"))?;
         }
         self.failures.iter().try_for_each(|report| write!(f, "\n{report}"))?;

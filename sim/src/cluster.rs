@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use self::roles::Roles;
 pub(crate) use self::roles::{LEASE, LINK_TIMEOUT, TOKEN_SECRET};
 use crate::{
+    Path,
     process::Process,
     trace::{self, note},
     workload::Workload,
@@ -103,7 +104,8 @@ impl Cluster {
         self.world.net.lock().close_all(host);
         self.world.database.lock().note_crash(host);
         self.world.set_frozen(host, false);
-        self.running.remove(&host);
+        let was_running = self.running.remove(&host).is_some_and(|it| !it.process.has_exited());
+        trace::reach_if(was_running && ROUTERS.contains(&host), Path::MemoryLost);
     }
 
     /// Keeps up the least that can serve. Other routers that are down stay down.

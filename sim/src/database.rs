@@ -1,6 +1,7 @@
 //! The database that the routers share: what it holds, and what is still on its way into it.
 
 mod client;
+mod journals;
 mod model;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -10,6 +11,7 @@ use tidings_proto::{
     RouterState::*,
     link::{Lease, Post, Topology},
 };
+use tidings_store::Entry;
 use tokio::sync::oneshot;
 
 pub(crate) use self::{
@@ -24,14 +26,15 @@ use crate::{
 
 pub(crate) struct Database {
     pub model: Model,
-    /// Every post that has landed, in order and with its repeats.
-    pub log: Vec<Arc<Post>>,
+    /// Every post that has landed, repeats too, and whether its router had died by then.
+    pub log: Vec<(Arc<Post>, bool)>,
     pub ring: Ring,
     /// How it treats each router. Those not named are served well.
     pub troubles: BTreeMap<Host, Trouble>,
     /// Reads leave out one marker in this many, and raise the floor instead.
     omits_one_in: Option<u64>,
     leases: BTreeMap<String, Lease>,
+    journals: BTreeMap<String, journals::Journal>,
     under_way: Vec<Landing>,
 }
 
@@ -49,14 +52,16 @@ struct Landing {
     at: Millis,
     by: Host,
     change: Change,
-    /// `None` if the caller is told of a timeout. Closed if its process has died.
+    /// `None` if the caller is told of a timeout.
     done: Option<oneshot::Sender<()>>,
+    /// The process that sent it has died.
     is_orphan: bool,
 }
 
 enum Change {
     Post(Arc<Post>),
     Topology(Topology),
+    Entry(String, Arc<Entry>),
 }
 
 impl Database {
@@ -68,6 +73,7 @@ impl Database {
             troubles: BTreeMap::new(),
             omits_one_in: dice.pick(&[None, None, Some(1), Some(3)]),
             leases: BTreeMap::new(),
+            journals: BTreeMap::new(),
             under_way: Vec::new(),
         }
     }
@@ -77,10 +83,16 @@ impl Database {
         for Landing { by, change, done, is_orphan, .. } in due {
             match change {
                 Change::Topology(next) => _ = self.swap_topology(&next),
+                Change::Entry(journal, entry) => {
+                    let is_stored = self.append(by, &journal, entry);
+                    trace::reach_if(is_stored && done.is_none(), Path::EntryLandedLate);
+                    trace::reach_if(is_stored && is_orphan, Path::EntryLandedAfterCrash);
+                }
                 Change::Post(post) => {
                     trace::reach_if(done.is_none(), Path::LandedLate);
                     trace::reach_if(is_orphan, Path::LandedAfterCrash);
-                    self.store(by, post);
+                    self.store(by, &post);
+                    self.log.push((post, is_orphan));
                 }
             }
             // The caller may have died.
@@ -96,13 +108,12 @@ impl Database {
         self.under_way.is_empty()
     }
 
-    fn store(&mut self, by: Host, post: Arc<Post>) {
+    fn store(&mut self, by: Host, post: &Post) {
         note!("stored by {by}: {} {}", post.topic, crate::cells::show(&post.cells));
         trace::digest((by, &post.topic, &post.cells));
         let backup = self.ring.owners(&post.topic).nth(1).map(|seat| &self.ring.member(seat).name);
         trace::reach_if(backup == Some(&by.to_string()), Path::StoredByBackup);
-        self.model.merge(&post);
-        self.log.push(post);
+        self.model.merge(post);
     }
 
     fn swap_topology(&mut self, next: &Topology) -> bool {

@@ -3,16 +3,19 @@
 //! A seed uses only some kinds of fault, at a pace of its own. Most faults make a proxy read its
 //! topics again, so a run that had them all would repair what it is meant to find.
 
+mod plans;
+
 use std::sync::Arc;
 
-use tidings_proto::{RouterName, link::to_router::Call};
+use tidings_proto::link::to_router::Call;
 
+use self::plans::{KINDS, Kind, Planner};
 use crate::{
     Path,
-    cluster::{Cluster, LEASE, LINK_TIMEOUT},
+    cluster::{Cluster, LEASE},
     database::Trouble,
     trace::{self, note},
-    world::{BACKENDS, Host, MAX_SKEW, Millis, PROXIES, ROUTERS, TICK, World},
+    world::{BACKENDS, Host, Millis, PROXIES, ROUTERS, TICK, World},
 };
 
 pub(crate) struct Faults {
@@ -21,40 +24,6 @@ pub(crate) struct Faults {
     mean_gap: Millis,
     agenda: Vec<(Millis, Action)>,
 }
-
-#[derive(Clone, Copy)]
-enum Kind {
-    Crash,
-    Freeze,
-    Partition,
-    Cut,
-    Congestion,
-    Outage,
-    SlowWrites,
-    CrashWhileWriting,
-    Skew,
-    Join,
-    Stop,
-    Order,
-}
-
-const KINDS: [Kind; 12] = {
-    use Kind::*;
-    [
-        Crash,
-        Freeze,
-        Partition,
-        Cut,
-        Congestion,
-        Outage,
-        SlowWrites,
-        CrashWhileWriting,
-        Skew,
-        Join,
-        Stop,
-        Order,
-    ]
-};
 
 #[derive(Debug)]
 enum Action {
@@ -78,7 +47,7 @@ impl Faults {
     pub fn new(world: &Arc<World>) -> Self {
         let mut kinds = KINDS.to_vec();
         world.dice.shuffle(&mut kinds);
-        kinds.truncate(world.dice.pick(&[2, 3, 4, 6, KINDS.len()]));
+        kinds.truncate(world.dice.pick(&[1, 2, 3, 4, 6, KINDS.len()]));
         let mean_gap = world.dice.pick(&[250, 500, 1000]);
         Self { world: world.clone(), kinds, mean_gap, agenda: Vec::new() }
     }
@@ -87,7 +56,8 @@ impl Faults {
     pub fn inject(&mut self, cluster: &mut Cluster) {
         let (now, dice) = (self.world.now(), &self.world.dice);
         if dice.one_in(self.mean_gap / TICK) {
-            let plan = self.plan(dice.pick(&self.kinds), &cluster.running()).unwrap_or_default();
+            let planner = Planner { dice, running: cluster.running() };
+            let plan = dice.pick(&self.kinds)(&planner).unwrap_or_default();
             self.agenda.extend(plan.into_iter().map(|(delay, action)| (now + delay, action)));
         }
         // A backend that a workload has made exit is started again.
@@ -111,88 +81,6 @@ impl Faults {
         }
         cluster.kill(Host::Operator);
         servers().into_iter().for_each(|host| self.world.skew(host, 0));
-    }
-
-    /// Each action comes with its delay. `None` if no host suits the fault.
-    fn plan(&self, kind: Kind, running: &[Host]) -> Option<Vec<(Millis, Action)>> {
-        let dice = &self.world.dice;
-        let any = |hosts: &[Host]| {
-            let up: Vec<_> = hosts.iter().copied().filter(|host| running.contains(host)).collect();
-            dice.try_pick(&up)
-        };
-        // Around each timeout: unnoticed, a lost link, a lost lease, a lapse and an eviction.
-        let time = dice.roll(TICK..=dice.pick(&[300, LINK_TIMEOUT + 200, 2 * LEASE, 4 * LEASE]));
-        let during = |begin, end| vec![(0, begin), (time, end)];
-        Some(match kind {
-            Kind::Crash => {
-                let host = any(&servers())?;
-                let end = if dice.one_in(3) { Action::PowerOff } else { Action::Kill };
-                during(end(host), Action::Boot(host))
-            }
-            Kind::Freeze => any(&servers()).map(|h| during(Action::Freeze(h), Action::Thaw(h)))?,
-            Kind::Partition => {
-                let (from, to) = self.route(any(&ROUTERS)?);
-                during(Action::Partition(from, to), Action::Mend(from, to))
-            }
-            Kind::Cut => {
-                let (from, to) = self.route(any(&ROUTERS)?);
-                vec![(0, Action::Cut(from, to))]
-            }
-            Kind::Congestion => {
-                // Too short for the link to be given up as silent.
-                let (from, to, time) = (any(&ROUTERS)?, any(&PROXIES)?, LINK_TIMEOUT / 2);
-                let hold = Action::Partition(from, to);
-                vec![(0, Action::Surge(time)), (0, hold), (time, Action::Mend(from, to))]
-            }
-            Kind::Outage | Kind::SlowWrites => {
-                let routers = if dice.one_in(3) { ROUTERS.into() } else { vec![any(&ROUTERS)?] };
-                let trouble = match kind {
-                    Kind::Outage => dice.pick(&[Trouble::Refusing, Trouble::Silent]),
-                    _ => Trouble::SlowWrites,
-                };
-                during(Action::Trouble(routers.clone(), trouble), Action::Recover(routers))
-            }
-            Kind::CrashWhileWriting => {
-                let (router, at) = (any(&ROUTERS)?, dice.roll(100..=2 * LEASE));
-                let trouble = dice.pick(&[Trouble::SlowWrites, Trouble::Silent]);
-                let end = dice.pick(&[Action::Kill, Action::Kill, Action::Stop]);
-                vec![
-                    (0, Action::Trouble(vec![router], trouble)),
-                    (at, end(router)),
-                    (at + dice.pick(&[0, LEASE]), Action::Recover(vec![router])),
-                    (at + time, Action::Boot(router)),
-                ]
-            }
-            Kind::Skew => {
-                let skew = dice.roll(0..=2 * MAX_SKEW) as i64 - MAX_SKEW as i64;
-                vec![(0, Action::Skew(any(&servers())?, skew))]
-            }
-            Kind::Join => vec![(0, Action::Boot(dice.pick(&ROUTERS)))],
-            Kind::Stop => {
-                let host = any(&[&ROUTERS[..], &PROXIES].concat())?;
-                vec![(0, Action::Stop(host)), (time + 200, Action::Boot(host))]
-            }
-            Kind::Order => {
-                let (router, order) =
-                    (dice.pick(&ROUTERS), dice.pick(&[Call::Drain, Call::Remove]));
-                let order = Action::Order(order(RouterName { name: router.to_string() }));
-                vec![(0, order), (time + 200, Action::Boot(router))]
-            }
-        })
-    }
-
-    /// Two hosts that talk to each other, in either order.
-    fn route(&self, router: Host) -> (Host, Host) {
-        let dice = &self.world.dice;
-        let (proxy, backend) = (dice.pick(&PROXIES), dice.pick(&BACKENDS));
-        let (a, b) = dice.pick(&[
-            (router, proxy),
-            (router, proxy),
-            (router, backend),
-            (router, backend),
-            (proxy, Host::Players),
-        ]);
-        dice.pick(&[(a, b), (b, a)])
     }
 
     fn act(&self, action: Action, cluster: &mut Cluster) {

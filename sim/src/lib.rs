@@ -8,6 +8,7 @@ mod cells;
 mod cluster;
 mod database;
 mod faults;
+mod journals;
 mod net;
 mod planted;
 mod process;

@@ -21,11 +21,15 @@ struct Args {
     /// Plant a bug, to see the checks catch it
     #[arg(long)]
     plant: Option<Bug>,
+    /// Use wallets, counters and a board in place of plain posts
+    #[arg(long)]
+    journals: bool,
 }
 
 fn main() -> ExitCode {
-    let Args { seeds, first, trace, plant } = Args::parse();
-    let summary = run_seeds(first..first.saturating_add(seeds), Options { trace, bug: plant });
+    let Args { seeds, first, trace, plant, journals } = Args::parse();
+    let summary =
+        run_seeds(first..first.saturating_add(seeds), Options { trace, bug: plant, journals });
     print!("{summary}");
     let unreached = summary.unreached();
     if seeds >= SEEDS_FOR_COVERAGE && !unreached.is_empty() {

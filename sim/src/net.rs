@@ -106,6 +106,13 @@ impl Net {
             && !self.dark.contains(&to)
     }
 
+    /// Whether more is being sent to the host than a working connection can carry.
+    pub fn is_saturated(&self, to: Host) -> bool {
+        let is_full = |flow: &&Flow| !flow.is_shut && flow.unread_bytes == WINDOW_BYTES;
+        let mut full = self.flows.values().filter(is_full);
+        full.any(|flow| flow.to == to && self.is_passable(flow.from, to))
+    }
+
     pub fn deliver_due(&mut self, now: Millis) {
         let is_due = |flow: &Flow| flow.under_way.front().is_some_and(|(due, _)| *due <= now);
         let due: Vec<u64> =

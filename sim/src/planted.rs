@@ -23,6 +23,10 @@ pub enum Bug {
     NoRefreshAfterNewEpoch,
     /// Proxies register only with a topic's primary.
     NoRegistrationAtBackup,
+    /// Proxies do not read again once a dead router's last writes have had time to land.
+    NoReadAfterSettling,
+    /// Routers answer reads of a journal from memory, without asking whether its head has moved.
+    NoHeadCheckOnReads,
 }
 
 type Link = Connection<ToRouter, FromRouter>;
@@ -70,7 +74,9 @@ struct FilteringDialer {
 impl Dialer for FilteringDialer {
     async fn dial(&self, address: &str) -> io::Result<Link> {
         let link = self.dialer.dial(address).await?;
-        let Some(bug) = self.bug.filter(|&bug| bug != Bug::FanOutBeforeWrite) else {
+        let Some(bug) =
+            self.bug.filter(|bug| !matches!(bug, Bug::FanOutBeforeWrite | Bug::NoHeadCheckOnReads))
+        else {
             return Ok(link);
         };
         let (pipe, proxy) = pipe::pair(usize::MAX);
@@ -140,6 +146,9 @@ impl Filter {
         self.unanswered.remove(&message.id);
         let topology = match &mut message.body {
             Some(Body::Hello(hello)) => {
+                if self.bug == Bug::NoReadAfterSettling {
+                    hello.settle_ms = 0;
+                }
                 let topology = hello.topology.clone().unwrap_or_default();
                 match self.epoch.replace(hello.epoch) {
                     None => {}

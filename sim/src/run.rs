@@ -7,6 +7,7 @@ use crate::{
     cells::Cells,
     cluster::{Cluster, LEASE},
     faults::Faults,
+    journals::Journals,
     trace::{self, note},
     workload::Workload,
     world::{Millis, Phase, World},
@@ -24,12 +25,15 @@ const STEADY_TIME: Millis = 700;
 pub struct Options {
     pub trace: bool,
     pub bug: Option<Bug>,
+    /// Wallets, counters and a board, in place of plain posts.
+    pub journals: bool,
 }
 
 pub fn run(seed: u64, options: Options) -> Report {
     trace::record(seed, options, || {
         let world = World::new(seed, options.bug);
-        let workloads: Vec<Arc<dyn Workload>> = vec![Cells::new(&world)];
+        let workloads: Vec<Arc<dyn Workload>> =
+            vec![if options.journals { Journals::new(&world) } else { Cells::new(&world) }];
         let mut cluster = Cluster::start(&world, &workloads);
         let mut faults = Faults::new(&world);
         while world.now() < FAULT_TIME {

@@ -22,7 +22,8 @@ use crate::{
 };
 
 /// Paths that only the product's own log tells of.
-const LOGGED: [(&str, Path); 3] = [
+const LOGGED: [(&str, Path); 4] = [
+    ("the handover unfinished", Path::MemoryLost),
     ("a link overflowed", Path::LinkOverflowed),
     ("the lease ran out", Path::LeaseRanOut),
     ("the other end fell silent", Path::LinkFellSilent),
@@ -47,6 +48,8 @@ pub enum Check {
     NoGoingBack,
     WholePosts,
     NoSilentGap,
+    Linearizable,
+    CountedOnce,
     /// A reply, a frame or an exit that the protocol does not allow.
     Protocol,
     NoPanic,
@@ -93,6 +96,10 @@ pub(crate) fn reach_if(condition: bool, path: Path) {
     if condition {
         reach(path);
     }
+}
+
+pub(crate) fn times(path: Path) -> u64 {
+    with(|trace| trace.report.paths.get(&path).copied()).flatten().unwrap_or(0)
 }
 
 pub(crate) fn violate(check: Check, what: String) {
@@ -157,6 +164,7 @@ impl fmt::Display for Report {
         }
         let bug = self.options.bug.and_then(|bug| bug.to_possible_value());
         let plant = bug.map(|bug| format!(" --plant {}", bug.get_name())).unwrap_or_default();
+        let plant = plant + if self.options.journals { " --journals" } else { "" };
         writeln!(f, "  rerun: cargo run -p tidings-sim -- --seeds 1 --first {seed} --trace{plant}")
     }
 }

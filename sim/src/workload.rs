@@ -3,13 +3,17 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use tidings_api::{Api, Namespaces};
+use tidings_api::{Api, Features, Namespaces};
 
 use crate::world::Host;
 
 /// It follows the world's `Phase`, and reports to `trace`.
 pub(crate) trait Workload: Send + Sync {
     fn namespaces(&self) -> Namespaces;
+
+    fn features(&self) -> Option<Features> {
+        None
+    }
 
     /// Runs each time a backend host starts. If it returns, the process dies.
     fn backend(self: Arc<Self>, host: Host, api: Arc<Api>) -> BoxFuture<'static, ()>;

@@ -22,7 +22,7 @@ pub(super) struct Copy {
     window_start: Option<String>,
     /// The last value held under each name, and whether it was then seen to be removed.
     seen: BTreeMap<Name, (Cell, bool)>,
-    /// How many of the ledger's acknowledgements it has been checked against.
+    /// How many of the cells owed it has been checked against.
     checked: usize,
 }
 
@@ -58,15 +58,15 @@ impl Copy {
         self.change_to(cells, update.window_start, ledger);
     }
 
-    /// It must show all that was acknowledged by `time`.
+    /// It must show all that was owed by `time`.
     pub fn check_gaps(&mut self, time: Millis, ledger: &Ledger) {
-        let due = ledger.acknowledged[self.checked..].iter().take_while(|(at, ..)| *at <= time);
+        let due = ledger.owed[self.checked..].iter().take_while(|(at, ..)| *at <= time);
         for (at, topic, cell) in due {
             self.checked += 1;
             if *topic == self.topic {
                 trace::reach(Path::GapChecked);
                 if !self.shows(cell, ledger) {
-                    let what = format!("is fresh but lacks {}, acknowledged at {at}", show([cell]));
+                    let what = format!("is fresh but lacks {}, owed since {at}", show([cell]));
                     self.violate(Check::NoSilentGap, what);
                 }
             }
@@ -119,9 +119,8 @@ impl Copy {
     }
 
     fn check_removal(&self, cell: &Cell, ledger: &Ledger) {
-        if ledger.is_deleted(&self.topic, cell) {
-        } else if ledger.may_have_expired(&self.topic, cell) {
-            trace::reach(Path::Expired);
+        if ledger.may_be_gone(&self.topic, cell) {
+            trace::reach_if(!ledger.is_deleted(&self.topic, cell), Path::Expired);
         } else {
             let what = format!("lost {}, which nothing stored removes", show([cell]));
             self.violate(Check::NoGoingBack, what);

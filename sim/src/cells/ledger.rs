@@ -16,25 +16,31 @@ pub(super) struct Ledger {
     /// How much of the database's log has been taken in.
     taken: usize,
     /// Each cell ever stored in each topic, winner or not, with its post.
-    stored: BTreeMap<String, BTreeMap<Name, Vec<(Cell, Arc<Post>)>>>,
-    /// In order of time.
-    pub acknowledged: Vec<(Millis, String, Cell)>,
+    stored: BTreeMap<String, BTreeMap<Name, Vec<Entry>>>,
+    /// What subscribers must get, and since when: all that was acknowledged, and all that landed
+    /// after its router died.
+    pub owed: Vec<(Millis, String, Cell)>,
 }
+
+type Entry = (Cell, Arc<Post>);
 
 impl Ledger {
     pub fn new(world: &Arc<World>) -> Self {
-        Self { world: world.clone(), taken: 0, stored: BTreeMap::new(), acknowledged: Vec::new() }
+        Self { world: world.clone(), taken: 0, stored: BTreeMap::new(), owed: Vec::new() }
     }
 
     pub fn catch_up(&mut self) {
         let log = &self.world.database.lock().log;
-        for post in &log[std::mem::replace(&mut self.taken, log.len())..] {
+        for (post, is_orphan) in &log[std::mem::replace(&mut self.taken, log.len())..] {
             let topic = self.stored.entry(post.topic.clone()).or_default();
             for cell in &post.cells {
                 let versions = topic.entry(name_of(cell)).or_default();
                 let ties = |(other, _): &(Cell, _)| other.ts == cell.ts && other != cell;
                 trace::reach_if(versions.iter().any(ties), Path::Tied);
                 versions.push((cell.clone(), post.clone()));
+                if *is_orphan {
+                    self.owed.push((self.world.now(), post.topic.clone(), cell.clone()));
+                }
             }
         }
     }
@@ -61,7 +67,7 @@ impl Ledger {
             // If the server stamped several attempts, it is not known which was acknowledged.
             if matches.iter().all(|other| *other == cell) {
                 let entry = (self.world.now(), event.topic.clone(), cell.clone());
-                self.acknowledged.push(entry);
+                self.owed.push(entry);
             }
         }
     }
@@ -98,7 +104,7 @@ impl Ledger {
         self.entries(topic, key, field).iter().map(|(cell, _)| cell)
     }
 
-    fn entries(&self, topic: &str, key: &str, field: &str) -> &[(Cell, Arc<Post>)] {
+    fn entries(&self, topic: &str, key: &str, field: &str) -> &[Entry] {
         let name = (key.to_owned(), field.to_owned());
         self.stored.get(topic).and_then(|cells| cells.get(&name)).map_or(&[], Vec::as_slice)
     }

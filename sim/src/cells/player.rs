@@ -26,7 +26,7 @@ pub(super) struct Player {
     /// The commands that await a reply.
     asked: BTreeMap<u32, Asked>,
     is_stalled: bool,
-    /// When its proxy was last unable to tell it anything.
+    /// When it last could not have been told of a loss.
     cut_off_at: Millis,
 }
 
@@ -68,8 +68,10 @@ impl Player {
 
     pub fn watch(&mut self, world: &World, ledger: &Ledger) {
         let (Some(proxy), now) = (self.proxy, world.now()) else { return };
-        let is_passable = world.net.lock().is_passable(proxy, Host::Players);
-        if self.is_stalled || world.is_frozen(proxy) || !is_passable {
+        let net = world.net.lock();
+        // A saturated link loses nothing, but it lags by as much as its queue holds.
+        let is_held_up = !net.is_passable(proxy, Host::Players) || net.is_saturated(proxy);
+        if self.is_stalled || world.is_frozen(proxy) || is_held_up {
             self.cut_off_at = now;
         } else if now >= self.cut_off_at + LINK_TIMEOUT + 200 && now >= DETECTION_TIME {
             for subscription in self.topics.values_mut() {

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::future::{join_all, select_all};
-use tidings_api::{Api, Features, Namespaces, PlayerRules, Tokens};
+use tidings_api::{Api, FeatureMachines, Namespaces, PlayerRules, Tokens};
 use tidings_link::{
     Connection, Dialer, Routers, Settings,
     wire::{self, Secret},
@@ -74,7 +74,8 @@ impl Roles {
         };
         let client = Arc::new(database::Client { world: self.world.clone(), host });
         let store = planted::store(self.world.bug, client.clone());
-        let router = Router::new(me, self.cluster.clone(), store, client);
+        let router = Router::new(me, self.cluster.clone(), store, client.clone());
+        router.host_journals(client, FeatureMachines, self.world.clock(host));
         let listen = async {
             loop {
                 router.accept(net::accept(&self.world, host).await, self.secret.clone());
@@ -131,7 +132,7 @@ impl Roles {
             routers,
             Limits::default(),
             namespaces,
-            Features::default(),
+            self.workloads.iter().find_map(|workload| workload.features()).unwrap_or_default(),
             self.world.clock(host),
         )
     }

@@ -89,7 +89,10 @@ impl Registry for Client {
 
 impl Client {
     /// Takes effect at one moment between the call and its return, or fails with no effect.
-    async fn call<T>(&self, effect: impl FnOnce(&mut Database) -> T) -> Result<T, StoreError> {
+    pub(super) async fn call<T>(
+        &self,
+        effect: impl FnOnce(&mut Database) -> T,
+    ) -> Result<T, StoreError> {
         self.travel().await;
         let answer = match self.trouble() {
             Some(Trouble::Refusing) => return Err(refused()),
@@ -100,30 +103,31 @@ impl Client {
         Ok(answer)
     }
 
-    async fn time_out(&self, change: Option<Change>) -> StoreError {
+    pub(super) async fn time_out(&self, change: Option<Change>) -> StoreError {
         if let Some(change) = change.filter(|_| !self.world.dice.one_in(4)) {
-            self.send(change, self.world.dice.roll(TICK..=SETTLE_TIME - TICK), None);
+            // Half of them as late as may be.
+            self.send(change, self.world.dice.roll(TICK..=2 * SETTLE_TIME).min(SETTLE_TIME), None);
         }
         self.world.pause(TIMEOUT..=TIMEOUT).await;
         StoreError::Unknown("the database timed out".into())
     }
 
-    fn send(&self, change: Change, delay: Millis, done: Option<oneshot::Sender<()>>) {
+    pub(super) fn send(&self, change: Change, delay: Millis, done: Option<oneshot::Sender<()>>) {
         let (at, by) = (self.world.now() + delay, self.host);
         let landing = Landing { at, by, change, done, is_orphan: false };
         self.world.database.lock().under_way.push(landing);
     }
 
-    async fn travel(&self) {
+    pub(super) async fn travel(&self) {
         let time = self.world.dice.pick(&[0, 0, TICK, 3 * TICK]);
         self.world.pause(time..=time).await;
     }
 
-    fn trouble(&self) -> Option<Trouble> {
+    pub(super) fn trouble(&self) -> Option<Trouble> {
         self.world.database.lock().troubles.get(&self.host).copied()
     }
 }
 
-fn refused() -> StoreError {
+pub(super) fn refused() -> StoreError {
     StoreError::Failed("the database is down".into())
 }

@@ -1,5 +1,7 @@
 //! What runs are meant to exercise. Each is counted where it is seen to happen, not where planned.
 
+use crate::Options;
+
 macro_rules! paths {
     ($($name:ident)*) => {
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,4 +34,22 @@ paths! {
     // Subscribers
     Updated Expired WindowSlid WindowRefilled ToldStale ToldFresh Stalled SkippedAhead Unsubscribed
     ResumedUnchanged ResumedByUpdates ResumedBySnapshot ResumedElsewhere GapChecked
+
+    // Journals
+    RaceLost AppendedByBackup AppendTimedOut EntryLandedLate EntryLandedAfterCrash
+    EntryFinishedByReader DebitRefused UnansweredButApplied UnansweredAndNotApplied MemoryLost
+    WriteBehindLost
+}
+
+impl Path {
+    /// Those that a batch of this kind must reach.
+    pub fn wanted(options: Options) -> impl Iterator<Item = Self> {
+        use Path::*;
+        Self::ALL.iter().copied().filter(move |&path| match path {
+            RouterCrashed | RouterThawed | HeldByPartition | LeaseRanOut | Drained | Evicted => {
+                true
+            }
+            _ => (path >= RaceLost) == options.journals,
+        })
+    }
 }
