@@ -1,0 +1,75 @@
+//! How long subscriptions take to come back after their router is killed and restarted at once.
+
+use std::{
+    sync::atomic::Ordering::Relaxed,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use tokio::time::sleep;
+
+use super::Bench;
+use crate::{
+    load::{Load, Plan},
+    peer::Cluster,
+    report::{Metric, Role, Sample, Table},
+};
+
+const RESTART_AT: Duration = Duration::from_secs(2);
+
+const STALE: Metric = Metric::new("subscriptions on the router", "thousands", Role::Context);
+const FRESH: Metric = Metric::new("from the kill until all are fresh", "s", Role::Context);
+const STALL: Metric = Metric::new("longest delivery stall", "ms", Role::Context);
+
+pub async fn run(bench: &Bench) -> Result<Table> {
+    let plan = plan(bench.sizes.comeback_connections);
+    let setting = format!("{} topics with a subscriber each, {} posts/s", plan.topics, plan.rate);
+    let mut table = Table::new("comeback", setting, vec!["cluster"]);
+    for run in 1..=bench.runs {
+        eprintln!("run {run} of {}", bench.runs);
+        let cluster = bench.cluster().await?;
+        for sample in measure(&cluster, &plan).await? {
+            table.add(0, sample);
+        }
+        cluster.stop().await?;
+    }
+    Ok(table)
+}
+
+/// Each subscription has a topic of its own, and a router is an owner of two topics in three.
+fn plan(connections: usize) -> Plan {
+    Plan {
+        topics: 100 * connections,
+        connections,
+        subscriptions: 100,
+        posts: 3000,
+        warm_up_posts: 200,
+        rate: 200,
+        burst: 1,
+        patience: Duration::from_secs(180),
+    }
+}
+
+async fn measure(cluster: &Cluster<'_>, plan: &Plan) -> Result<[Sample; 3]> {
+    let mut load = Load::subscribe(cluster, plan.clone()).await?;
+    let (stale, fresh) = (&cluster.notices.stale, &cluster.notices.fresh);
+    let restart = async {
+        sleep(RESTART_AT).await;
+        ensure!(stale.load(Relaxed) == 0, "topics were stale before the restart");
+        let killed = Instant::now();
+        let router = cluster.replace_router().await?;
+        while stale.load(Relaxed) == 0 || fresh.load(Relaxed) < stale.load(Relaxed) {
+            ensure!(killed.elapsed() < plan.patience, "topics stayed stale");
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok((killed.elapsed(), fresh.load(Relaxed), router))
+    };
+    let (outcome, (time, returned, _router)) = tokio::try_join!(load.post(), restart)?;
+    load.idle(Duration::from_secs(1)).await?;
+    ensure!(stale.load(Relaxed) == returned, "more topics turned stale after the clock stopped");
+    Ok([
+        STALE.of(returned as f64 / 1e3),
+        FRESH.of(time.as_secs_f64()),
+        STALL.of(outcome.latency.max() as f64 / 1e3),
+    ])
+}
