@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value};
 
 const NATS_VERSION: &str = "v2.15.3";
+const VALKEY_VERSION: &str = "9.1.0";
 
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate lies in its workspace")
@@ -37,6 +38,22 @@ pub fn nats(scratch: &Path) -> Result<PathBuf> {
             .status()
             .context("cannot run go; install it, or pass --nats PATH")?;
         ensure!(status.success(), "cannot install NATS");
+    }
+    Ok(program)
+}
+
+pub fn valkey(scratch: &Path) -> Result<PathBuf> {
+    let folder = scratch.join(format!("valkey-{VALKEY_VERSION}"));
+    let program = folder.join("bin/valkey-server");
+    if !program.exists() {
+        let status = Command::new("micromamba")
+            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
+            .arg(&folder)
+            .arg(format!("valkey-server={VALKEY_VERSION}"))
+            .stdout(std::io::stderr())
+            .status()
+            .context("cannot run micromamba; install it, or pass --valkey PATH")?;
+        ensure!(status.success(), "cannot install Valkey");
     }
     Ok(program)
 }

@@ -46,8 +46,15 @@ struct Args {
     /// A folder on a real disk, for data and installed peers [default: target/bench]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
+    /// A CQL database, in which keyspaces named tidings_bench* are made and dropped
+    #[arg(long, value_name = "HOST:PORT")]
+    cql: Option<String>,
     #[command(flatten)]
     sizes: Sizes,
+    #[command(flatten)]
+    hot_wallet: scenario::hot_wallet::Flags,
+    #[command(flatten)]
+    wallet_spike: scenario::wallet_spike::Flags,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -61,7 +68,15 @@ async fn main() -> Result<()> {
     let programs = programs(&args, &host)?;
     // Only now, so that builds have every core.
     host.pin_generator()?;
-    let bench = Bench { host, programs, runs: args.runs.get(), sizes: args.sizes };
+    let bench = Bench {
+        host,
+        programs,
+        runs: args.runs.get(),
+        sizes: args.sizes,
+        cql: args.cql,
+        hot_wallet: args.hot_wallet,
+        wallet_spike: args.wallet_spike,
+    };
 
     // Returning, rather than dying of the signal, stops the servers and removes their data.
     let mut interrupt = signal(SignalKind::interrupt())?;

@@ -1,7 +1,9 @@
 //! What the generator needs of a server. Sockets, pacing, timing and checking are shared.
 
+mod cluster;
 mod nats;
 mod tidings;
+mod valkey;
 
 use std::path::PathBuf;
 
@@ -9,8 +11,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use tokio_tungstenite::tungstenite::Bytes;
 
+pub use self::cluster::{Cluster, KEYSPACE};
 use self::nats::Nats;
 pub use self::tidings::Tidings;
+pub use self::valkey::{Pipeline, Valkey};
 use crate::{host::Host, load::Post};
 
 /// A running server.

@@ -1,17 +1,25 @@
 //! The scenarios, and how their runs are interleaved.
 
+mod counters;
+mod comeback;
+mod failover;
 mod first_subscribe;
+mod ranking;
+pub mod hot_wallet;
 mod memory;
+mod post_rate;
 mod spread;
+mod wallet;
+pub mod wallet_spike;
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::builder::RangedU64ValueParser;
 
 use crate::{
     host::Host,
-    peer::{Kind, Peer, Program},
+    peer::{Cluster, Kind, Peer, Program},
     report::{Sample, Table},
 };
 
@@ -26,6 +34,20 @@ pub enum Scenario {
     Memory,
     /// Loading a topic that was just overwritten many times, against a quiet one (Tidings only)
     FirstSubscribe,
+    /// Many counters at saturation, durable and written behind (Tidings only)
+    Counters,
+    /// The cost of a rank on a large board, against a small one (Tidings only)
+    Ranking,
+    /// The greatest rate of debits from one wallet, beside Valkey
+    HotWallet,
+    /// A rising load on one wallet, beside one conditional write for each debit (needs --cql)
+    WalletSpike,
+    /// The longest delivery stall when a cluster's router is killed or frozen (needs --cql)
+    Failover,
+    /// How long 100,000 subscriptions take to come back on a restarted router (needs --cql)
+    Comeback,
+    /// A cluster's greatest post rate, beside the bare driver's (needs --cql)
+    PostRate,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -43,6 +65,21 @@ pub struct Sizes {
     /// How long `spread` measures, after its warm-up
     #[arg(long, default_value_t = 8, value_parser = at_least(1))]
     seconds: usize,
+    /// Players in `counters`
+    #[arg(long, default_value_t = 600_000, value_parser = at_least(1))]
+    counters: usize,
+    /// Players on the large board in `ranking`
+    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(1))]
+    ranked: usize,
+    /// Posts a second in `failover`, which has twice as many topics and connections
+    #[arg(long, default_value_t = 500, value_parser = at_least(1))]
+    failover_rate: usize,
+    /// Connections in `comeback`, each with 100 topics of its own
+    #[arg(long, default_value_t = 1500, value_parser = at_least(10))]
+    comeback_connections: usize,
+    /// How long each turn of `post-rate` lasts
+    #[arg(long, default_value_t = 3000, value_parser = at_least(1))]
+    post_rate_ms: usize,
 }
 
 pub struct Bench {
@@ -50,11 +87,14 @@ pub struct Bench {
     pub programs: Vec<Program>,
     pub runs: usize,
     pub sizes: Sizes,
+    pub cql: Option<String>,
+    pub hot_wallet: hot_wallet::Flags,
+    pub wallet_spike: wallet_spike::Flags,
 }
 
 impl Scenario {
     pub fn uses(self, kind: Kind) -> bool {
-        self != Self::FirstSubscribe || kind == Kind::Tidings
+        matches!(self, Self::Spread | Self::Memory) || kind == Kind::Tidings
     }
 }
 
@@ -64,7 +104,24 @@ impl Bench {
             Scenario::Spread => spread::run(self).await.context("spread"),
             Scenario::Memory => memory::run(self).await.context("memory"),
             Scenario::FirstSubscribe => first_subscribe::run(self).await.context("first-subscribe"),
+            Scenario::Counters => counters::run(self).await.context("counters"),
+            Scenario::Ranking => ranking::run(self).await.context("ranking"),
+            Scenario::HotWallet => hot_wallet::run(self).await.context("hot-wallet"),
+            Scenario::WalletSpike => wallet_spike::run(self).await.context("wallet-spike"),
+            Scenario::Failover => failover::run(self).await.context("failover"),
+            Scenario::Comeback => comeback::run(self).await.context("comeback"),
+            Scenario::PostRate => post_rate::run(self).await.context("post-rate"),
         }
+    }
+
+    fn program(&self, kind: Kind) -> Result<&Path> {
+        let program = self.programs.iter().find(|program| program.kind == kind);
+        Ok(&program.context("--peers leaves out a server that this needs")?.path)
+    }
+
+    async fn cluster(&self) -> Result<Cluster<'_>> {
+        let cql = self.cql.as_ref().context("it needs a database: --cql HOST:PORT")?;
+        Cluster::start(&self.host, self.program(Kind::Tidings)?, cql).await
     }
 
     fn table(&self, scenario: &'static str, setting: String) -> Table {

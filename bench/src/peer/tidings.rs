@@ -22,10 +22,16 @@ use crate::{
 
 pub struct Tidings {
     process: Process,
+    command: Program,
+    api: SocketAddr,
     clients: SocketAddr,
     backend: Backend,
+    backend_port: (SocketAddr, String),
     signing_key: EncodingKey,
 }
+
+/// The API key and the token secret.
+pub(super) struct Credentials([String; 2]);
 
 struct Frames {
     unloaded: usize,
@@ -38,34 +44,73 @@ struct Posts {
 
 impl Tidings {
     pub async fn start(host: &Host, program: &Path) -> Result<Self> {
+        Self::with_config(host, program, "").await
+    }
+
+    pub async fn with_config(host: &Host, program: &Path, toml: &str) -> Result<Self> {
+        Self::launch(host, program, &Credentials::random(), &["serve"], toml).await
+    }
+
+    pub async fn start_with(host: &Host, program: &Path, args: &[&str]) -> Result<Self> {
+        Self::launch(host, program, &Credentials::random(), args, "").await
+    }
+
+    pub(super) async fn launch(
+        host: &Host,
+        program: &Path,
+        credentials: &Credentials,
+        args: &[&str],
+        toml: &str,
+    ) -> Result<Self> {
         let ([clients, api], folder) = (free_addresses()?, host.folder()?);
-        let [api_key, secret] = [(); 2].map(|()| format!("{:032x}", fastrand::u128(..)));
+        let [api_key, secret] = credentials.0.clone();
+        let config = folder.path().join("tidings.toml");
+        std::fs::write(&config, toml)?;
         let mut command = Program::new(program);
         command
             .env_clear()
             .envs([("TIDINGS_API_KEY", &api_key), ("TIDINGS_TOKEN_SECRET", &secret)])
-            .args(["serve", "--listen", &clients.to_string(), "--api-listen", &api.to_string()])
+            .args(args)
+            .env("TIDINGS_LISTEN", clients.to_string())
+            .env("TIDINGS_API_LISTEN", api.to_string())
+            .arg("--config")
+            .arg(config)
             .arg("--data")
             .arg(folder.path().join("data"));
-        let http = ureq::config::Config::builder().proxy(None);
-        let http = http.timeout_global(Some(Duration::from_secs(1))).build().new_agent();
-        let is_ready = || http.get(format!("http://{api}/readyz")).call().is_ok();
         Ok(Self {
-            process: Process::start(host, &mut command, folder, is_ready).await?,
+            process: Process::start(host, &mut command, folder, || is_ready(api)).await?,
+            command,
+            api,
             clients,
             backend: Backend::new(&format!("http://{api}"), &api_key)?,
+            backend_port: (api, api_key),
             signing_key: EncodingKey::from_secret(secret.as_bytes())?,
         })
+    }
+
+    pub async fn restart(&mut self, host: &Host) -> Result<()> {
+        self.process.restart(host, &mut self.command, || is_ready(self.api)).await
     }
 
     pub fn backend(&self) -> &Backend {
         &self.backend
     }
 
+    /// Its address and the API key.
+    pub fn backend_port(&self) -> (SocketAddr, &str) {
+        (self.backend_port.0, &self.backend_port.1)
+    }
+
     pub fn token(&self, player: usize) -> Result<String> {
         let exp = jsonwebtoken::get_current_timestamp() + 24 * 3600;
         let claims = json!({ "sub": format!("player-{player}"), "exp": exp, "read": ["*"] });
         Ok(jsonwebtoken::encode(&Header::default(), &claims, &self.signing_key)?)
+    }
+}
+
+impl Credentials {
+    pub fn random() -> Self {
+        Self([(); 2].map(|()| format!("{:032x}", fastrand::u128(..))))
     }
 }
 
@@ -142,4 +187,10 @@ impl Poster for Posts {
         }
         Ok(())
     }
+}
+
+pub fn is_ready(api: SocketAddr) -> bool {
+    let http = ureq::config::Config::builder().proxy(None);
+    let http = http.timeout_global(Some(Duration::from_secs(1))).build().new_agent();
+    http.get(format!("http://{api}/readyz")).call().is_ok()
 }
