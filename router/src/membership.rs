@@ -46,6 +46,8 @@ pub(crate) struct Membership {
     lease: Duration,
     settle: Duration,
     has_joined: bool,
+    /// Until then, writes of the process whose seat it took may land.
+    heir_until: Option<Instant>,
     drained: bool,
     exit: Option<Exit>,
     sightings: BTreeMap<String, Sighting>,
@@ -68,6 +70,7 @@ impl Membership {
             lease,
             settle,
             has_joined: false,
+            heir_until: None,
             drained: false,
             exit: None,
             sightings: BTreeMap::new(),
@@ -100,11 +103,15 @@ impl Membership {
                 Removing | Removed => drop(self.exit.get_or_insert(Exit::Removed)),
                 Active | Joining | Lapsed => {}
             }
+        } else if self.sightings.contains_key(&self.me.name) {
+            self.heir_until.get_or_insert(now + self.settle);
         }
     }
 
     /// `idle` says that no write is under way, and must be taken after the fence is in place.
     pub fn decide(&self, topology: &Topology, idle: bool, now: Instant) -> Step {
+        // Proxies read again for late writes only while their router has a seat.
+        let idle = idle && self.heir_until.is_none_or(|until| until <= now);
         let own = match self.seat(topology) {
             Some(seat) => self.tend_own_seat(topology, seat, idle, now),
             None => self.seek_seat(topology),

@@ -144,3 +144,16 @@ fn another_secret_is_refused_by_the_living_and_outlasts_the_dead() {
     cluster.run(32, &mut [&mut successor]);
     assert_eq!(successor.seat(&cluster.topology), Some(0));
 }
+
+#[test]
+fn a_restarted_router_keeps_its_seat_until_the_dead_ones_writes_have_landed() {
+    let mut cluster = Cluster::new();
+    let (mut a, _killed) = cluster.settled_pair();
+    let mut b = cluster.router("b", "");
+    cluster.run(1, &mut [&mut a, &mut b]);
+    b.leave();
+    cluster.run(4, &mut [&mut a, &mut b]);
+    assert_eq!(cluster.states(), [Active, Active]);
+    cluster.now += SECOND;
+    assert_eq!(cluster.round(&mut b, true), Some(Exit::Left));
+}
