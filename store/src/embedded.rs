@@ -13,6 +13,7 @@ mod engine;
 mod folder;
 mod journal;
 mod name;
+mod pace;
 mod read;
 mod reclaim;
 mod record;
@@ -24,7 +25,7 @@ use std::{
     path::Path,
     sync::{Arc, atomic::AtomicBool, mpsc},
     thread::{self, JoinHandle},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use async_trait::async_trait;
@@ -114,7 +115,7 @@ impl EmbeddedStore {
         let (reply, answer) = oneshot::channel();
         let (jobs, _) = self.writer.as_ref().expect("not dropped yet");
         let stopped = || "the store's writer has stopped".to_owned();
-        jobs.try_send(Job { change, weight, reply, _room: room })
+        jobs.try_send(Job { change, weight, queued_at: Instant::now(), reply, _room: room })
             .map_err(|_| StoreError::Failed(stopped()))?;
         answer.await.map_err(|_| StoreError::Unknown(stopped()))?
     }

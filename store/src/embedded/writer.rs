@@ -16,6 +16,7 @@ use super::{
     engine::Fault,
     folder::{Folder, OpenError},
     journal::Append,
+    pace::{HOLD, Pace},
     session::Session,
 };
 use crate::StoreError;
@@ -38,6 +39,7 @@ const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_secs(60);
 pub(super) struct Job {
     pub change: Change,
     pub weight: usize,
+    pub queued_at: Instant,
     pub reply: oneshot::Sender<Result<bool, StoreError>>,
     pub _room: OwnedSemaphorePermit,
 }
@@ -69,13 +71,13 @@ impl Writer {
 
     /// Returns once the queue is closed and empty.
     pub fn run(mut self, queue: &Receiver<Job>) {
-        let mut group = Vec::new();
+        let (mut group, mut pace) = (Vec::new(), Pace::default());
         let mut next_tick = Instant::now();
         loop {
             let is_behind = self.healthy().is_some_and(|session| session.is_sweep_behind());
             let idle = next_tick.saturating_duration_since(Instant::now());
             match queue.recv_timeout(if is_behind { Duration::ZERO } else { idle }) {
-                Ok(first) => gather(first, queue, &mut group),
+                Ok(first) => gather(first, queue, &mut pace, &mut group),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
@@ -172,14 +174,22 @@ impl Drop for Writer {
     }
 }
 
-/// Takes what is waiting already. No post is held back in the hope of company.
-fn gather(first: Job, queue: &Receiver<Job>, group: &mut Vec<Job>) {
-    let mut bytes = first.weight;
+fn gather(first: Job, queue: &Receiver<Job>, pace: &mut Pace, group: &mut Vec<Job>) {
+    let (mut bytes, began) = (first.weight, first.queued_at);
+    let mut take_waiting = |group: &mut Vec<Job>| {
+        while bytes < GROUP_BYTES
+            && let Ok(job) = queue.try_recv()
+        {
+            bytes += job.weight;
+            group.push(job);
+        }
+        bytes < GROUP_BYTES
+    };
     group.push(first);
-    while bytes < GROUP_BYTES
-        && let Ok(job) = queue.try_recv()
-    {
-        bytes += job.weight;
-        group.push(job);
+    if take_waiting(group) && pace.should_hold(group.len(), Instant::now()) {
+        std::thread::sleep(HOLD);
+        take_waiting(group);
+        let span = group.last().map_or(Duration::ZERO, |last| last.queued_at - began);
+        pace.held(group.len(), span, Instant::now());
     }
 }
