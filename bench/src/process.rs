@@ -29,15 +29,33 @@ impl Process {
         let log = File::create(folder.path().join("log"))?;
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         let mut process = Self { child: host.spawn_server(command)?, folder };
+        process.wait_until(is_ready).await?;
+        Ok(process)
+    }
+
+    /// Kills it, and runs the command that started it again on the same folder.
+    pub async fn restart(
+        &mut self,
+        host: &Host,
+        command: &mut Command,
+        is_ready: impl Fn() -> bool,
+    ) -> Result<()> {
+        self.child.kill()?;
+        self.child.wait()?;
+        self.child = host.spawn_server(command)?;
+        self.wait_until(is_ready).await
+    }
+
+    async fn wait_until(&mut self, is_ready: impl Fn() -> bool) -> Result<()> {
         let started = Instant::now();
         while !is_ready() {
-            if let Some(status) = process.child.try_wait()? {
-                bail!("the server ended ({status}):\n{}", process.log());
+            if let Some(status) = self.child.try_wait()? {
+                bail!("the server ended ({status}):\n{}", self.log());
             }
-            ensure!(started.elapsed() < START_TIMEOUT, "no server came up:\n{}", process.log());
+            ensure!(started.elapsed() < START_TIMEOUT, "no server came up:\n{}", self.log());
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        Ok(process)
+        Ok(())
     }
 
     pub fn pid(&self) -> u32 {

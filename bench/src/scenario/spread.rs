@@ -24,7 +24,7 @@ const SERVER_BUSY: Metric = Metric::new("server busy", "%", Role::Context);
 const GENERATOR_BUSY: Metric = Metric::new("generator busy", "%", Role::Context);
 
 pub async fn run(bench: &Bench) -> Result<Table> {
-    let Sizes { topics, connections, rate, burst, seconds } = bench.sizes;
+    let Sizes { topics, connections, rate, burst, seconds, .. } = bench.sizes;
     let plan = Plan {
         topics,
         connections,
