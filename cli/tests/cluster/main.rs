@@ -9,3 +9,4 @@ mod routers;
 mod serve;
 #[path = "../support/mod.rs"]
 mod support;
+mod wallets;
