@@ -20,7 +20,11 @@ use tidings_proto::{
 };
 
 use self::messages::{Answer, Call, Cursor, Read, Request, Submit};
-pub(crate) use self::{feeds::Fed, machine::BoardMachine, transport::routes};
+pub(crate) use self::{
+    feeds::{Fed, Source},
+    machine::BoardMachine,
+    transport::routes,
+};
 pub use self::{
     messages::{Mode, Order, Seasons},
     settings::{BoardSettings, Boards, Feed},
@@ -137,7 +141,7 @@ impl Api {
         (
             destination,
             Request {
-                rules: settings::rules_of(&self.features.boards, board),
+                rules: settings::rules_of(&self.features, board),
                 season: season.into(),
                 call: Some(call),
             },
@@ -153,7 +157,7 @@ impl Api {
         check_name("id", &id, &self.limits)?;
         check_name("player", &player, &self.limits)?;
         let score = score.ok_or_else(|| Error::invalid("score: is missing"))?;
-        Ok(Submit { player, id: id.into_bytes(), score, version: None })
+        Ok(Submit { player, id: id.into_bytes(), score, ..Submit::default() })
     }
 }
 

@@ -14,19 +14,22 @@ use tidings_proto::{
     Code, Counter, CounterList, Error, Increment, IncrementResult, IncrementResults, check_name,
     increment_result::Status, journal_of, micros,
 };
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use xxhash_rust::xxh3::xxh3_64;
 
-use self::messages::{Add, Answer, Reading, Readings, Request};
+use self::messages::{Add, Answer, BY_PLAYER, Reading, Readings, Request};
 pub(crate) use self::{machine::CounterMachine, transport::routes};
 use crate::{
     Api,
-    boards::Fed,
+    boards::{Fed, Source},
     checks::{check_size, check_topic_id},
     days::{Period, check_reset_hour},
     journals::Destination,
 };
 
 const PREFIX: &str = "counter:";
+
+/// The increments in one of a player's requests. Past it, the request is refused.
+const PLAYER_INCREMENTS: usize = 100;
 
 /// By counter name. A name that is not here has the defaults.
 pub type Counters = BTreeMap<String, CounterSettings>;
@@ -73,7 +76,8 @@ impl Api {
         mut increments: Vec<Increment>,
         sender: Option<&str>,
     ) -> Result<IncrementResults, Error> {
-        check_size("increments", increments.len(), "increments", self.limits.post_events)?;
+        let most = if sender.is_some() { PLAYER_INCREMENTS } else { self.limits.post_events };
+        check_size("increments", increments.len(), "increments", most)?;
         for (index, increment) in increments.iter_mut().enumerate() {
             self.check_increment(increment, sender)
                 .map_err(|error| error.at(format_args!("increments[{index}].")))?;
@@ -104,15 +108,17 @@ impl Api {
             .operate(increments.iter().map(|increment| self.request(increment, by_player)))
             .await?;
         let granted = increments.iter().zip(&answers).filter(|(_, answer)| answer.granted > 0);
-        self.feed_boards(granted.map(|(increment, answer)| {
-            Fed::from_counter(
-                increment,
-                answer.granted,
-                answer.after.points,
-                self.settings(&increment.counter).write_behind,
-            )
-        }))
-        .await?;
+        let fed = granted.map(|(increment, answer)| Fed {
+            player: &increment.player,
+            source: Source::Counter {
+                name: &increment.counter,
+                at: answer.at,
+                defer: self.settings(&increment.counter).write_behind,
+            },
+            change: answer.granted.into(),
+            total: answer.after.points.into(),
+        });
+        self.feed_boards(fed).await?;
         if let Some(index) =
             answers.iter().position(|answer| answer.status() == Status::Unspecified)
         {
@@ -135,6 +141,9 @@ impl Api {
     ) -> Result<(), Error> {
         check_name("id", &increment.id, &self.limits)?;
         check_name("counter", &increment.counter, &self.limits)?;
+        if increment.amount == 0 {
+            return Err(Error::invalid("amount: is missing or zero"));
+        }
         if let Some(sender) = sender {
             let denied = |message| Err(Error::new(Code::PermissionDenied, message));
             if !increment.player.is_empty() && increment.player != sender {
@@ -155,10 +164,8 @@ impl Api {
         let settings = self.settings(&increment.counter);
         let add = Add {
             counter: increment.counter.clone(),
-            // Seeded apart, so that a player cannot use up an id that a backend will send.
-            id: xxh3_64_with_seed(increment.id.as_bytes(), by_player.into()),
+            id: xxh3_64(increment.id.as_bytes()) >> 1 | if by_player { BY_PLAYER } else { 0 },
             amount: increment.amount,
-            by_player,
             daily_limit: settings.daily_limit,
             reset_hour: settings.reset_hour,
             levels: settings.levels.clone(),

@@ -6,6 +6,9 @@ use tidings_proto::{
 
 use crate::Api;
 
+/// September 2001. A `ts` below it is taken for a counter, not a time.
+const CLOCK_TIMES_FROM: u64 = 1_000_000_000_000_000;
+
 impl Api {
     pub async fn post(&self, events: Vec<Event>) -> Result<(), Error> {
         self.routers.post(self.prepare(events)?).await
@@ -33,7 +36,9 @@ impl Api {
             if let Some(retention) =
                 self.namespaces.of(&event.topic).retention.filter(|_| !event.delete)
             {
-                let latest = now.saturating_add(micros(retention));
+                // From its own time, so that a repeat is exact and cannot outlive the first.
+                let written = event.ts.filter(|&ts| ts >= CLOCK_TIMES_FROM).unwrap_or(now);
+                let latest = written.saturating_add(micros(retention));
                 event.expires_at = Some(latest.min(event.expires_at.unwrap_or(TS_LIMIT - 1)));
             }
         }

@@ -14,7 +14,7 @@ pub struct Namespaces(pub BTreeMap<String, Namespace>);
 pub struct Namespace {
     pub read: Option<Access>,
     pub write: Option<Access>,
-    /// No value lives longer than this after it is posted.
+    /// No value lives longer than this after its `ts` or, if that is a counter, after it is posted.
     #[serde(with = "humantime_serde")]
     pub retention: Option<Duration>,
     /// How many of a topic's greatest keys a subscription covers. Zero means all.

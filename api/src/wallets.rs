@@ -36,7 +36,6 @@ pub struct WalletSettings {
 /// An operation that has taken effect, now or before.
 pub(crate) struct Applied<'a> {
     pub player: &'a str,
-    pub id: &'a str,
     pub seq: u64,
     /// One for each currency that it names.
     pub movements: Vec<Movement<'a>>,
@@ -131,7 +130,7 @@ fn applied<'a>(ops: &'a [Checked], outcomes: &'a [Outcome]) -> impl Iterator<Ite
                 movement.change.saturating_add(change.amount.minor_units(change.places));
         }
         let movements = movements.into_values().collect();
-        Applied { player, id: &order.id, seq: outcome.seq, movements }
+        Applied { player, seq: outcome.seq, movements }
     })
 }
 
@@ -150,7 +149,7 @@ impl WalletSettings {
         }
     }
 
-    fn places_of(&self, currency: &str) -> u32 {
+    pub(crate) fn places_of(&self, currency: &str) -> u32 {
         self.places.get(currency).copied().unwrap_or(self.default_places)
     }
 }

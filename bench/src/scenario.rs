@@ -1,13 +1,13 @@
 //! The scenarios, and how their runs are interleaved.
 
-mod counters;
 mod comeback;
+mod counters;
 mod failover;
 mod first_subscribe;
-mod ranking;
 pub mod hot_wallet;
 mod memory;
 mod post_rate;
+mod ranking;
 mod spread;
 mod wallet;
 pub mod wallet_spike;

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use crate::{
-    commands::{cluster::Cluster, get::Get, post::Post, token::Token, wallet::Wallet, watch::Watch},
+    commands::{
+        cluster::Cluster, get::Get, post::Post, token::Token, wallet::Wallet, watch::Watch,
+    },
     config::Config,
 };
 

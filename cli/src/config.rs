@@ -114,12 +114,22 @@ impl Config {
             ("proxy.client_queue_bytes", proxy.client_queue_bytes, usize::MAX),
             ("proxy.replicas_bytes", proxy.replicas_bytes, usize::MAX),
             ("cluster.link_queue_bytes", cluster.link_queue_bytes, usize::MAX),
+            ("cluster.journal_bytes", cluster.journal_bytes, usize::MAX),
             ("cluster.write_bytes", cluster.write_bytes as usize, usize::MAX),
         ];
         for (name, size, most) in sizes {
             ensure!(size > 0, "{name} must not be zero");
             ensure!(size <= most, "{name} must be at most {most}");
         }
+        let largest = limits.post_bytes.max(limits.replica_bytes.max(limits.page_bytes) as usize);
+        ensure!(
+            cluster.link_queue_bytes >= 4 * largest,
+            "cluster.link_queue_bytes must be at least four times the largest post, page or replica"
+        );
+        ensure!(
+            proxy.replicas_bytes >= 3 * limits.replica_bytes as usize,
+            "proxy.replicas_bytes must be at least three times limits.replica_bytes"
+        );
         let (tenth, year) = (Duration::from_millis(100), Duration::from_secs(365 * 24 * 60 * 60));
         let times = [
             ("marker_retention", self.marker_retention, 10 * tenth),
@@ -138,7 +148,7 @@ impl Config {
             counter.check().map_err(|fault| anyhow!("counters.{name}.{fault}"))?;
         }
         for (name, board) in &self.boards {
-            board.check().map_err(|fault| anyhow!("boards.{name}.{fault}"))?;
+            board.check(&self.wallets).map_err(|fault| anyhow!("boards.{name}.{fault}"))?;
         }
         self.wallets.check().map_err(anyhow::Error::msg)?;
         for (name, namespace) in &self.namespaces.0 {

@@ -59,6 +59,11 @@ impl View {
         contacts.into_iter().filter_map(|contact| contact?.link.as_ref())
     }
 
+    /// Whether the link is the one to a router that is in the list.
+    pub fn lists(&self, link: &Link) -> bool {
+        self.links().any(|listed| listed.id() == link.id())
+    }
+
     pub(crate) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
         self.contacts.values().filter_map(|contact| contact.link.as_ref())
     }

@@ -8,11 +8,22 @@ use crate::Error;
 /// Errors quote the input, which can be megabytes long.
 const MESSAGE_BYTES: usize = 512;
 
+const UNTRUSTED_NULLS_BYTES: usize = 16 << 10;
+
 /// What pbjson says of a number that does not fit its field.
 const BAD_NUMBER: &str = "data did not match any variant of untagged enum Content";
 
 /// Parses one message. An error names the place, such as `events[3].ts`.
 pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
+    parse_with(text, true)
+}
+
+/// Dropping nulls can take a hundred times the text's size, so a player's long text must have none.
+pub fn parse_untrusted<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
+    parse_with(text, text.len() <= UNTRUSTED_NULLS_BYTES)
+}
+
+fn parse_with<T: DeserializeOwned>(text: &[u8], takes_nulls: bool) -> Result<T, Error> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     // The second parse is slow, so it is kept for what the first refuses.
     serde_json::from_slice(text).or_else(|error| {
@@ -22,7 +33,7 @@ pub fn parse<T: DeserializeOwned>(text: &[u8]) -> Result<T, Error> {
             Err(placed) => placed,
         };
         // The mapping takes `null` for any field as its default, but pbjson only for optional ones.
-        if !placed.inner().to_string().starts_with("invalid type: null") {
+        if !takes_nulls || !placed.inner().to_string().starts_with("invalid type: null") {
             return Err(invalid(placed));
         }
         let mut value = serde_json::from_slice(text).map_err(invalid)?;
@@ -89,6 +100,15 @@ mod tests {
         );
         assert!(
             message(r#"{"events":[{"key":null},{"value":5}]}"#).starts_with("events[1].value: ")
+        );
+    }
+
+    #[test]
+    fn a_players_long_text_is_never_parsed_into_a_tree() {
+        let padded = |bytes: usize| format!("{:bytes$}", r#"{"events":null}"#);
+        assert!(parse_untrusted::<PostRequest>(padded(UNTRUSTED_NULLS_BYTES).as_bytes()).is_ok());
+        assert!(
+            parse_untrusted::<PostRequest>(padded(UNTRUSTED_NULLS_BYTES + 1).as_bytes()).is_err()
         );
     }
 

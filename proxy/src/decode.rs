@@ -26,7 +26,7 @@ pub(crate) fn decode(
         limits.check_event_count(events).map_err(|error| Unreadable { id, error })?;
     }
     let frame = match format {
-        Format::Json => json::parse(bytes),
+        Format::Json => json::parse_untrusted(bytes),
         Format::Protobuf => protobuf(bytes),
     };
     frame.map_err(|error| unreadable(outline(bytes, format).map_or(0, |(id, _)| id), error))
@@ -50,7 +50,7 @@ fn outline(bytes: &[u8], format: Format) -> Result<(u32, usize), Error> {
 
     Ok(match format {
         Format::Json => {
-            let JsonOutline { id, post } = json::parse(bytes)?;
+            let JsonOutline { id, post } = json::parse_untrusted(bytes)?;
             (id, post.map_or(0, |post| post.events.len()))
         }
         Format::Protobuf => {

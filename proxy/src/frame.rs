@@ -6,6 +6,8 @@ use bytes::Bytes;
 use prost::Message;
 use tidings_proto::{ServerFrame, server_frame::Body};
 
+use crate::memory::{Charge, Memory};
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Format {
     Protobuf,
@@ -19,15 +21,21 @@ struct Encodings {
     protobuf: Bytes,
     json: OnceLock<Bytes>,
     is_reply: bool,
+    _charge: Option<Charge>,
 }
 
 impl Frame {
     pub fn push(body: Body) -> Self {
-        Self::new(0, body, false)
+        Self::new(0, body, false, None)
+    }
+
+    /// It counts against `memory` until the last client has been sent it.
+    pub fn snapshot(body: Body, memory: &Arc<Memory>) -> Self {
+        Self::new(0, body, false, Some(memory))
     }
 
     pub fn reply(id: u32, body: Body) -> Self {
-        Self::new(id, body, true)
+        Self::new(id, body, true, None)
     }
 
     pub fn is_reply(&self) -> bool {
@@ -50,8 +58,9 @@ impl Frame {
         size_of::<Encodings>() + self.bytes(format).len()
     }
 
-    fn new(id: u32, body: Body, is_reply: bool) -> Self {
-        let protobuf = ServerFrame { id, body: Some(body) }.encode_to_vec().into();
-        Self(Arc::new(Encodings { protobuf, json: OnceLock::new(), is_reply }))
+    fn new(id: u32, body: Body, is_reply: bool, memory: Option<&Arc<Memory>>) -> Self {
+        let protobuf: Bytes = ServerFrame { id, body: Some(body) }.encode_to_vec().into();
+        let _charge = memory.map(|memory| memory.charge(protobuf.len()));
+        Self(Arc::new(Encodings { protobuf, json: OnceLock::new(), is_reply, _charge }))
     }
 }

@@ -9,6 +9,7 @@ mod connections;
 mod decode;
 mod frame;
 mod listener;
+mod memory;
 mod outbox;
 mod rules;
 mod session;

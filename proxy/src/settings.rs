@@ -21,8 +21,8 @@ pub struct Settings {
     pub client_queue_bytes: usize,
     /// A topic's latest updates, kept for clients that resume. Older ones get a snapshot.
     pub history_bytes: usize,
-    /// All replicas and their histories. Near it, new topics are refused; past it, a topic that
-    /// grows loses its subscribers, who may try again.
+    /// All replicas, their histories, and snapshots on their way to clients. Near it, the topics
+    /// that are largest for their audience lose their subscribers, who may try again.
     pub replicas_bytes: usize,
     /// How long a replica is kept after its last subscriber leaves.
     #[serde(with = "humantime_serde")]

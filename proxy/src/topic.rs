@@ -8,15 +8,12 @@ mod feed;
 mod history;
 
 use std::{
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak},
     time::Duration,
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tidings_link::{Link, LinkId, Route};
+use tidings_link::{Link, LinkId, Route, View};
 use tidings_proto::{
     Cell, Error, Micros,
     link::{Query, Slice},
@@ -26,10 +23,10 @@ use tokio::{sync::Notify, time::Instant};
 
 pub(crate) use self::audience::{Request, Slot};
 use self::{audience::Audience, feed::Feed};
-use crate::outbox::Outbox;
-
-/// What a topic counts for beyond its cells and history: its task and its tables.
-const TOPIC_OVERHEAD_BYTES: usize = 2048;
+use crate::{
+    memory::{FULL, Memory, THRIFTY},
+    outbox::Outbox,
+};
 
 /// How long a refused topic stays refused, so that asking again does not read it again.
 const REFUSAL_TIME: Duration = Duration::from_secs(1);
@@ -45,8 +42,6 @@ pub(crate) struct State {
     audience: Audience,
     feed: Feed,
     replan: Arc<Notify>,
-    memory: Arc<Memory>,
-    charged_bytes: usize,
     replica_bytes: u32,
     /// The links that it is registered on, and the routers that it should be but is not.
     links: Vec<Arc<Link>>,
@@ -57,6 +52,8 @@ pub(crate) struct State {
     /// A delivery may have been missed since the last refresh began.
     disturbed: bool,
     is_refreshing: bool,
+    /// The refresh has not had its turn among the background ones.
+    is_queued: bool,
     reread_at: Instant,
     planned_expiry: Option<Micros>,
     /// Since when it has had no subscriber, or has been refused.
@@ -64,15 +61,9 @@ pub(crate) struct State {
     pub is_evicted: bool,
 }
 
-/// The bytes that all of a proxy's topics hold.
-pub(crate) struct Memory {
-    pub used: AtomicUsize,
-    pub limit: usize,
-}
-
 pub(crate) enum Plan {
     Evict,
-    /// `urgent` when a client is waiting for the result.
+    /// `urgent` when a client is waiting for the result. It replaces one that awaits its turn.
     Refresh {
         urgent: bool,
     },
@@ -85,17 +76,19 @@ impl Topic {
         window: Option<usize>,
         replica_bytes: u32,
         history_bytes: usize,
-        memory: Arc<Memory>,
+        memory: &Arc<Memory>,
     ) -> Arc<Self> {
         let replan = Arc::new(Notify::new());
-        memory.used.fetch_add(TOPIC_OVERHEAD_BYTES, Relaxed);
         Arc::new_cyclic(|topic: &Weak<Self>| Self {
             state: Mutex::new(State {
                 audience: Audience::new(topic.clone()),
-                feed: Feed::new(name.clone(), Replica::new(window, replica_bytes), history_bytes),
+                feed: Feed::new(
+                    name.clone(),
+                    Replica::new(window, replica_bytes),
+                    history_bytes,
+                    memory,
+                ),
                 replan: replan.clone(),
-                memory,
-                charged_bytes: TOPIC_OVERHEAD_BYTES,
                 replica_bytes,
                 links: Vec::new(),
                 unreached: Vec::new(),
@@ -103,6 +96,7 @@ impl Topic {
                 last_delivery: None,
                 disturbed: false,
                 is_refreshing: false,
+                is_queued: false,
                 reread_at: Instant::now(),
                 planned_expiry: None,
                 idle_since: None,
@@ -163,20 +157,31 @@ impl State {
     }
 
     /// The router list or a link has changed.
-    pub fn reroute(&mut self, route: &Route) {
+    pub fn reroute(&mut self, view: &View) {
         // Nothing would ever undo its registrations.
         if self.is_evicted {
             return;
         }
+        let route = &view.route(&self.feed.topic);
+        // A link that has left the view may have been dropped with deliveries still on it.
         let covered = self.unreached == route.unreached
-            && !self.links.iter().any(|link| link.is_closed())
+            && self.links.iter().all(|link| !link.is_closed() && view.lists(link))
             && route.links.iter().all(|link| has(&self.links, link));
         if covered {
+            if self.links.len() > route.links.len() {
+                // So may the one that is let go here, and nothing would then notice.
+                self.reread_at = Instant::now();
+                self.replan.notify_one();
+            }
             return self.unregister_outside(route);
         }
         self.disturb();
         // The refresh may wait long for its turn, and deliveries should not wait with it.
         self.is_unconfirmed |= !self.move_to(route, false).is_empty();
+    }
+
+    pub fn bytes_per_subscriber(&self) -> usize {
+        self.feed.charge.bytes() / self.audience.len().max(1)
     }
 
     pub fn disturb(&mut self) {
@@ -202,8 +207,9 @@ impl State {
         }
         let may_refresh = !self.is_refreshing && self.feed.refusal.is_none();
         let urgent = self.is_awaited();
-        if may_refresh && (urgent || self.disturbed || self.reread_at <= now) {
-            self.is_refreshing = true;
+        let is_due = urgent || self.disturbed || self.reread_at <= now;
+        if (may_refresh && is_due) || (self.is_queued && urgent && self.feed.refusal.is_none()) {
+            (self.is_refreshing, self.is_queued) = (true, !urgent);
             return Plan::Refresh { urgent };
         }
         self.planned_expiry = self.feed.replica.next_expiry();
@@ -218,7 +224,7 @@ impl State {
 
     /// Returns whether each registration that is not known to be in place took effect.
     pub fn register(&mut self, route: &Route) -> Vec<impl Future<Output = bool> + use<>> {
-        self.disturbed = false;
+        (self.disturbed, self.is_queued) = (false, false);
         let again = std::mem::take(&mut self.is_unconfirmed);
         self.move_to(route, again)
     }
@@ -272,25 +278,13 @@ impl State {
                 self.replica_bytes
             ))),
         }
-        if !self.charge_memory() {
+        if self.feed.recharge() && self.feed.charge.memory.is_past(FULL) {
             self.refuse(Memory::full());
-            self.charge_memory();
         }
         self.replan_if_due();
     }
 
-    /// False if the topic grew while the proxy is past its limit.
-    fn charge_memory(&mut self) -> bool {
-        let bytes = TOPIC_OVERHEAD_BYTES + self.feed.bytes();
-        let before = std::mem::replace(&mut self.charged_bytes, bytes);
-        if bytes <= before {
-            self.memory.used.fetch_sub(before - bytes, Relaxed);
-            return true;
-        }
-        self.memory.used.fetch_add(bytes - before, Relaxed) + (bytes - before) <= self.memory.limit
-    }
-
-    fn refuse(&mut self, refusal: Error) {
+    pub fn refuse(&mut self, refusal: Error) {
         tracing::warn!(topic = ?self.feed.topic, "subscriptions ended: {}", refusal.message);
         self.feed.refuse(refusal);
         self.audience.serve_all(&mut self.feed);
@@ -312,13 +306,14 @@ impl State {
         let next_expiry = self.feed.replica.next_expiry();
         let sooner =
             next_expiry.is_some_and(|at| self.planned_expiry.is_none_or(|planned| at < planned));
-        if sooner || (!self.is_refreshing && self.is_awaited()) {
+        if sooner || ((!self.is_refreshing || self.is_queued) && self.is_awaited()) {
             self.replan.notify_one();
         }
     }
 
     fn evict_at(&self, linger: Duration) -> Option<Instant> {
-        let worth_keeping = self.feed.replica.version().is_some() && !self.memory.is_past(50);
+        let worth_keeping =
+            self.feed.replica.version().is_some() && !self.feed.charge.memory.is_past(THRIFTY);
         let stay = match self.feed.refusal {
             Some(_) => REFUSAL_TIME,
             None if worth_keeping => linger,
@@ -342,22 +337,6 @@ impl State {
             link.unregister(&self.feed.topic);
             self.last_delivery.take_if(|(from, _)| *from == link.id());
         }
-    }
-}
-
-impl Drop for State {
-    fn drop(&mut self) {
-        self.memory.used.fetch_sub(self.charged_bytes, Relaxed);
-    }
-}
-
-impl Memory {
-    pub fn is_past(&self, percent: usize) -> bool {
-        self.used.load(Relaxed) > self.limit / 100 * percent
-    }
-
-    pub fn full() -> Error {
-        Error::unavailable("this proxy has no memory left for replicas")
     }
 }
 

@@ -1,5 +1,6 @@
 //! Drives one session over a WebSocket.
 
+mod framing;
 mod pulse;
 mod stream;
 
@@ -63,7 +64,7 @@ enum End {
 }
 
 struct Connection<'a, S> {
-    socket: &'a mut WebSocket<S>,
+    socket: WebSocket<S>,
     outbox: &'a Outbox,
     session: Session,
     jobs: FuturesUnordered<BoxFuture<'static, Frame>>,
@@ -73,13 +74,20 @@ struct Connection<'a, S> {
     timer: Pin<&'a mut Sleep>,
 }
 
+/// Why a connection's work is broken off.
+enum Pause {
+    /// A large frame has left its read buffer large.
+    Shrink,
+    End(End),
+}
+
 pub(crate) async fn serve<S: Socket>(proxy: Arc<Proxy>, socket: S, unread: Vec<u8>) {
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(0)
         .max_message_size(Some(proxy.limits.post_bytes))
         .max_frame_size(Some(proxy.limits.post_bytes));
-    let stream = Stream::new(socket, CONNECT_BYTES);
+    let stream = Stream::new(socket, &unread, CONNECT_BYTES);
     let mut socket =
         Box::pin(WebSocket::from_partially_read(stream, unread, Role::Server, Some(config))).await;
 
@@ -89,10 +97,18 @@ pub(crate) async fn serve<S: Socket>(proxy: Arc<Proxy>, socket: S, unread: Vec<u
         Ok(session) => {
             let pulse = Pulse::new(proxy.settings.heartbeat, Instant::now());
             let timer = pin!(sleep(Duration::ZERO));
-            let (socket, outbox, jobs) = (&mut socket, &*outbox, FuturesUnordered::new());
+            let (outbox, jobs) = (&*outbox, FuturesUnordered::new());
             let mut connection =
                 Connection { socket, outbox, session, jobs, job_bytes: 0, pulse, timer };
-            poll_fn(|cx| connection.poll(cx).map_or_else(Poll::Ready, |()| Poll::Pending)).await
+            loop {
+                if let Pause::End(end) = poll_fn(|cx| connection.poll_pause(cx)).await {
+                    socket = connection.socket;
+                    break end;
+                }
+                let stream = connection.socket.into_inner();
+                connection.socket =
+                    Box::pin(WebSocket::from_raw_socket(stream, Role::Server, Some(config))).await;
+            }
         }
         Err(end) => end,
     };
@@ -138,8 +154,19 @@ async fn open<S: Socket>(
 }
 
 impl<S: Socket> Connection<'_, S> {
-    /// Does all that can be done now. `Ok` means that the task will be woken for more.
-    fn poll(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+    fn poll_pause(&mut self, cx: &mut Context<'_>) -> Poll<Pause> {
+        match self.work(cx) {
+            Err(end) => Poll::Ready(Pause::End(end)),
+            Ok(true) if self.socket.get_mut().framing.take_chance_to_shrink() => {
+                Poll::Ready(Pause::Shrink)
+            }
+            Ok(_) => Poll::Pending,
+        }
+    }
+
+    /// Does all that can be done now, after which the task will be woken for more. Says whether
+    /// the socket has been read dry.
+    fn work(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
         loop {
             while self.timer.as_mut().poll(cx).is_ready() {
                 self.check_time()?;
@@ -155,7 +182,7 @@ impl<S: Socket> Connection<'_, S> {
             self.outbox.watch(cx.waker())?;
             self.send_output(cx)?;
             if !(has_more_input && self.wants_input()) {
-                return Ok(());
+                return Ok(!has_more_input);
             }
         }
     }
@@ -193,7 +220,7 @@ impl<S: Socket> Connection<'_, S> {
             if !self.wants_input() {
                 break;
             }
-            let Poll::Ready(message) = poll_message(self.socket, cx) else { return Ok(false) };
+            let Poll::Ready(message) = poll_message(&mut self.socket, cx) else { return Ok(false) };
             let Some((frame, format)) = message? else { continue };
             let expiry = self.session.expires_at();
             if let Some(Job { reply, is_read }) = self.session.handle(&frame, format)? {

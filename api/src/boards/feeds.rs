@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tidings_proto::{Error, Increment};
+use tidings_proto::{Error, Micros, score_result::Status};
 
 use super::{
     Feed,
@@ -15,76 +15,58 @@ use crate::{Api, wallets::Applied};
 
 /// A change that boards may want.
 pub(crate) struct Fed<'a> {
-    is_counter: bool,
-    source: &'a str,
-    player: &'a str,
-    id: &'a str,
-    change: i64,
-    total: i64,
-    /// Rises with each change to the source.
-    version: u64,
-    defer: Option<Duration>,
+    pub player: &'a str,
+    pub source: Source<'a>,
+    pub change: i128,
+    pub total: i128,
+}
+
+pub(crate) enum Source<'a> {
+    /// Its scores have receipts, by the wallet's `seq`.
+    Currency { name: &'a str, seq: u64 },
+    /// Points only rise, so they tell a repeat themselves. That spares a receipt for each click,
+    /// and holds even if write-behind loses an increment that is then sent again.
+    Counter { name: &'a str, at: Micros, defer: Option<Duration> },
 }
 
 impl<'a> Fed<'a> {
-    pub fn from_counter(
-        increment: &'a Increment,
-        granted: u64,
-        points: u64,
-        defer: Option<Duration>,
-    ) -> Self {
-        let Increment { id, player, counter, .. } = increment;
-        let (change, total) = (clamp(granted.into()), clamp(points.into()));
-        Self {
-            is_counter: true,
-            source: counter,
-            player,
-            id,
-            change,
-            total,
-            version: points,
-            defer,
-        }
-    }
-
     pub fn from_wallet(
-        Applied { player, id, seq, movements }: Applied<'a>,
+        Applied { player, seq, movements }: Applied<'a>,
     ) -> impl Iterator<Item = Self> {
-        movements.into_iter().map(move |movement| {
-            let (change, total) = (clamp(movement.change), clamp(movement.balance));
-            Self {
-                is_counter: false,
-                source: movement.currency,
-                player,
-                id,
-                change,
-                total,
-                version: seq,
-                defer: None,
-            }
+        movements.into_iter().map(move |movement| Self {
+            player,
+            source: Source::Currency { name: movement.currency, seq },
+            change: movement.change,
+            total: movement.balance,
         })
     }
 
     fn is_from(&self, feed: &Feed) -> bool {
-        match feed {
-            Feed::Counter(name) => self.is_counter && name == self.source,
-            Feed::Currency(name) => !self.is_counter && name == self.source,
+        match (feed, &self.source) {
+            (Feed::Counter(wanted), Source::Counter { name, .. })
+            | (Feed::Currency(wanted), Source::Currency { name, .. }) => wanted == name,
+            _ => false,
         }
     }
 
-    fn submit(&self, mode: Mode) -> Submit {
-        let player = self.player.into();
-        if mode != Mode::Sum {
-            return Submit {
-                player,
-                id: Vec::new(),
-                score: self.total,
-                version: Some(self.version),
-            };
-        }
-        // No caller's id has the byte 0xFF. The version tells a repeat from an id used again later.
-        let id = [b"\xff", &self.version.to_be_bytes()[..], self.id.as_bytes()].concat();
-        Submit { player, id, score: self.change, version: None }
+    /// `None` if the amount does not fit a score.
+    fn submit(&self, mode: Mode) -> Option<(Submit, Option<Duration>)> {
+        let score = if mode == Mode::Sum { self.change } else { self.total };
+        let submit = Submit {
+            player: self.player.into(),
+            score: score.try_into().ok()?,
+            ..Submit::default()
+        };
+        Some(match self.source {
+            Source::Currency { seq, .. } => {
+                // No caller's id has the byte 0xFF.
+                let id = [b"\xff", &seq.to_be_bytes()[..]].concat();
+                (Submit { id, version: (mode != Mode::Sum).then_some(seq), ..submit }, None)
+            }
+            Source::Counter { at, defer, .. } => {
+                (Submit { version: self.total.try_into().ok(), at: Some(at), ..submit }, defer)
+            }
+        })
     }
 }
 
@@ -107,18 +89,22 @@ impl Api {
         let mut requests = Vec::new();
         for change in changes {
             for &(board, mode, _) in fed.iter().filter(|(_, _, feed)| change.is_from(feed)) {
-                requests.push(self.address_board(
-                    board,
-                    "",
-                    Call::Submit(change.submit(mode)),
-                    change.defer,
-                ));
+                match change.submit(mode) {
+                    Some((submit, defer)) => {
+                        requests.push(self.address_board(board, "", Call::Submit(submit), defer))
+                    }
+                    None => {
+                        tracing::warn!(?board, "a board was not fed: the amount needs over 64 bits")
+                    }
+                }
             }
         }
         // A board that refuses, being closed or full, must not make the operation look failed.
         let answers: Vec<Answer> = self.operate(requests).await?;
-        if let Some(error) = answers.into_iter().find_map(|answer| answer.error) {
+        if let Some(error) = answers.iter().find_map(|answer| answer.error.as_ref()) {
             tracing::warn!("a board was not fed: {}", error.message);
+        } else if answers.iter().any(|answer| answer.score.status() == Status::Overflow) {
+            tracing::warn!("a board was not fed: it is full, or a sum needs over 64 bits");
         }
         Ok(())
     }
@@ -135,8 +121,4 @@ impl Api {
             .await
             .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
     }
-}
-
-fn clamp(amount: i128) -> i64 {
-    amount.clamp(i64::MIN.into(), i64::MAX.into()) as i64
 }

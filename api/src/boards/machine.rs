@@ -142,6 +142,9 @@ impl BoardMachine {
         at: Micros,
         rows: &Rows<'_>,
     ) -> Result<Result<Answer, Error>, StoreError> {
+        let fed_at = if let Some(Call::Submit(submit)) = &request.call { submit.at } else { None };
+        let at = fed_at.unwrap_or(at);
+        let is_early = fed_at.is_some_and(|at| at < self.board.opened_at);
         let (rules, mut current) = (&request.rules, self.current(&request.rules, at));
         let name = if request.season.is_empty() { current.clone() } else { request.season.clone() };
         if let Some(Call::Read(read)) = &request.call {
@@ -156,11 +159,18 @@ impl BoardMachine {
         let mut answer = Answer::default();
         match &request.call {
             Some(Call::Submit(submit)) => {
-                return Ok(self.submit(&name, name == current, request, submit));
+                return Ok(self.submit(&name, name == current && !is_early, request, submit));
             }
             Some(Call::Read(read)) => answer = season.page(&name, read),
             Some(Call::Remove(player)) => season.remove(player),
-            Some(Call::Close(())) => season.close(),
+            Some(Call::Close(())) if name == current => season.close(),
+            Some(Call::Close(())) if !season.row.closed && season.row.entrants == 0 => {
+                return Ok(Err(Error::new(
+                    Code::NotFound,
+                    "season: the board has had no such one",
+                )));
+            }
+            Some(Call::Close(())) => {}
             Some(Call::Open(())) if rules.seasons() != Seasons::Named => {
                 return Ok(Err(Error::invalid("board: its `seasons` setting is not \"named\"")));
             }
@@ -170,7 +180,7 @@ impl BoardMachine {
             Some(Call::Open(())) if name != current => {
                 self.open(&current, rows).await?.close();
                 self.board.previous = std::mem::replace(&mut current, name.clone());
-                self.board.current.clone_from(&name);
+                (self.board.current, self.board.opened_at) = (name.clone(), at);
             }
             Some(Call::Open(())) => {}
             None => return Ok(Err(Error::invalid("this router does not know the call"))),
@@ -195,7 +205,7 @@ impl BoardMachine {
         let (id, content) =
             (receipt_id(submit), xxh3_64_with_seed(request.season.as_bytes(), submit.score as u64));
         let found = id.as_ref().map_or(Found::Nothing, |id| self.receipts.find(id, content));
-        let Rules { mode, order, .. } = request.rules;
+        let Rules { mode, order, places, .. } = request.rules;
         let status = match found {
             Found::Repeat(first) => {
                 let unreadable = |_| Error::new(Code::Internal, "a receipt is damaged");
@@ -207,16 +217,18 @@ impl BoardMachine {
             Found::OtherContent => Status::IdReused,
             Found::Nothing if !is_current || season.row.closed => Status::SeasonClosed,
             Found::Nothing
-                if season.len() > 0 && (mode, order) != (season.row.mode, season.row.order) =>
+                if season.len() > 0
+                    && (mode, order, places)
+                        != (season.row.mode, season.row.order, season.row.places) =>
             {
-                let advice = "was ranked by another mode or order than is now set; restore those, or start a new season or board";
+                let advice = "was ranked by another mode, order or unit than is now set; restore those, or start a new season or board";
                 return Err(Error::invalid(format!(
                     "season {name:?} of {:?} {advice}",
                     self.topic
                 )));
             }
             Found::Nothing => {
-                (season.row.mode, season.row.order) = (mode, order);
+                (season.row.mode, season.row.order, season.row.places) = (mode, order, places);
                 season.submit(submit)
             }
         };

@@ -46,6 +46,9 @@ pub(super) struct Rules {
     pub top: u32,
     #[prost(uint64, tag = "6")]
     pub publish_interval: Micros,
+    /// The decimal places of the currency that feeds it, whose minor units its scores are.
+    #[prost(uint32, tag = "7")]
+    pub places: u32,
 }
 
 #[derive(Clone, Message)]
@@ -73,7 +76,7 @@ pub(super) enum Call {
     Close(()),
 }
 
-/// A repeat is told by its id or, for a total from a feed, by its version.
+/// A repeat is told by its id or, from a counter, by its version.
 #[derive(Clone, Message)]
 pub(super) struct Submit {
     #[prost(string, tag = "1")]
@@ -84,6 +87,9 @@ pub(super) struct Submit {
     pub score: i64,
     #[prost(uint64, optional, tag = "4")]
     pub version: Option<u64>,
+    /// When a counter first took the increment, which decides its season.
+    #[prost(uint64, optional, tag = "5")]
+    pub at: Option<Micros>,
 }
 
 #[derive(Clone, Message)]
@@ -138,6 +144,8 @@ pub(super) struct BoardRow {
     pub current: String,
     #[prost(string, tag = "3")]
     pub previous: String,
+    #[prost(uint64, tag = "4")]
+    pub opened_at: Micros,
 }
 
 /// The board's topic, as published.
@@ -162,11 +170,13 @@ pub(super) struct Leader {
 
 #[derive(Clone, Copy, Message)]
 pub(super) struct SeasonRow {
-    /// These two are fixed while it has players.
+    /// These three are fixed while it has players.
     #[prost(enumeration = "Mode", tag = "1")]
     pub mode: i32,
     #[prost(enumeration = "Order", tag = "2")]
     pub order: i32,
+    #[prost(uint32, tag = "6")]
+    pub places: u32,
     #[prost(bool, tag = "3")]
     pub closed: bool,
     /// How many times a score has changed. It breaks ties.
@@ -188,6 +198,9 @@ pub(super) struct PlayerRow {
     pub version: u64,
     #[prost(uint32, tag = "4")]
     pub group: u32,
+    /// A sum holds what a counter gained from these points up to `version`.
+    #[prost(uint64, tag = "5")]
+    pub since: u64,
 }
 
 impl Rules {

@@ -91,18 +91,23 @@ impl Season {
         let Some((player, old)) = old else { return self.enter(submit) };
         // The best of a feed's totals does not depend on their order.
         let is_outdated = submit.version.is_some_and(|version| version <= old.version);
+        let (gain, since) = gain(&old, submit);
         let score = match self.row.mode() {
             Mode::Best if self.merit(submit.score) < self.merit(old.score) => submit.score,
             Mode::Best => return Status::Applied,
             Mode::Latest if is_outdated => return Status::Applied,
             Mode::Latest => submit.score,
-            Mode::Sum => match old.score.checked_add(submit.score) {
+            Mode::Sum => match old.score.checked_add(gain) {
                 Some(sum) => sum,
                 None => return Status::Overflow,
             },
         };
-        let mut new =
-            PlayerRow { score, version: old.version.max(submit.version.unwrap_or(0)), ..old };
+        let mut new = PlayerRow {
+            score,
+            since,
+            version: old.version.max(submit.version.unwrap_or(0)),
+            ..old
+        };
         if score != old.score {
             new.turn = self.take_turn();
             self.ranking.remove(&self.standing(&player, &old));
@@ -223,6 +228,7 @@ impl Season {
             score: submit.score,
             turn: self.take_turn(),
             version: submit.version.unwrap_or(0),
+            since: gain(&PlayerRow::default(), submit).1,
             group,
         };
         let player = Arc::<str>::from(&*submit.player);
@@ -253,8 +259,20 @@ impl Season {
     }
 }
 
+/// What a score adds to a sum, and the row's new `since`. From a counter it adds only the points
+/// that the sum does not cover yet, any that were missed in between included.
+fn gain(old: &PlayerRow, submit: &Submit) -> (i64, u64) {
+    let Some(points) = submit.version else { return (submit.score, old.since) };
+    let before = points.saturating_sub(submit.score.unsigned_abs());
+    if old.version == 0 {
+        return (submit.score, before);
+    }
+    let uncovered = points.saturating_sub(old.version) + old.since.saturating_sub(before);
+    (uncovered.try_into().unwrap_or(i64::MAX), before.min(old.since))
+}
+
 fn season_key(name: &str) -> RowKey {
-    RowKey { group: Bytes::from_static(b"s"), key: Bytes::copy_from_slice(name.as_bytes()) }
+    RowKey { group: Bytes::from_static(b"n"), key: Bytes::copy_from_slice(name.as_bytes()) }
 }
 
 fn group_of(season: &str, group: u32) -> Bytes {

@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 use tidings_proto::{micros, namespace};
 
 use super::messages::{Mode, Order, Rules, Seasons};
-use crate::days::check_reset_hour;
+use crate::{Features, WalletSettings, days::check_reset_hour};
 
 /// The most players that a board's topic may hold.
 const TOP_PLAYERS: u32 = 1000;
+
+/// The most decimal places of a currency that feeds a board. They leave room for a trillion.
+const FED_PLACES: u32 = 6;
 
 /// By board, or by the text before a board's first `:`. Other boards have the defaults.
 pub type Boards = BTreeMap<String, BoardSettings>;
@@ -52,18 +55,29 @@ impl Default for BoardSettings {
 }
 
 impl BoardSettings {
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self, wallets: &WalletSettings) -> Result<(), String> {
         if self.top > TOP_PLAYERS {
             Err(format!("top must be at most {TOP_PLAYERS}"))
         } else if self.publish_interval > Duration::from_secs(30) {
             Err("publish_interval must be at most 30s".into())
+        } else if self.places(wallets) > FED_PLACES {
+            Err(format!("feed.currency must have at most {FED_PLACES} places, to fit a score"))
         } else {
             check_reset_hour(self.reset_hour)
         }
     }
 
-    fn rules(&self) -> Rules {
+    fn places(&self, wallets: &WalletSettings) -> u32 {
+        if let Some(Feed::Currency(currency)) = &self.feed {
+            wallets.places_of(currency)
+        } else {
+            0
+        }
+    }
+
+    fn rules(&self, wallets: &WalletSettings) -> Rules {
         Rules {
+            places: self.places(wallets),
             mode: self.mode.into(),
             order: self.order.into(),
             seasons: self.seasons.into(),
@@ -74,7 +88,7 @@ impl BoardSettings {
     }
 }
 
-pub(super) fn rules_of(boards: &Boards, board: &str) -> Rules {
+pub(super) fn rules_of(Features { boards, wallets, .. }: &Features, board: &str) -> Rules {
     let settings = boards.get(board).or_else(|| boards.get(namespace(board)));
-    settings.map_or_else(|| BoardSettings::default().rules(), BoardSettings::rules)
+    settings.unwrap_or(&BoardSettings::default()).rules(wallets)
 }

@@ -18,6 +18,7 @@ impl Board {
             reset_hour: 0,
             top: 2,
             publish_interval: SECOND,
+            places: 0,
         };
         Self { rig: Rig::new("board:b"), rules, ids: 0 }
     }
@@ -31,8 +32,13 @@ impl Board {
 
     async fn score(&mut self, player: &str, score: i64) -> (Answer, Vec<String>) {
         self.ids += 1;
-        let submit =
-            Submit { player: player.into(), id: self.ids.to_string().into(), score, version: None };
+        let submit = Submit {
+            player: player.into(),
+            id: self.ids.to_string().into(),
+            score,
+            version: None,
+            at: None,
+        };
         self.call("", Call::Submit(submit)).await
     }
 
@@ -175,7 +181,7 @@ async fn a_season_is_never_ranked_by_two_rules() {
     board.score("ann", i64::MAX).await;
     assert_eq!(board.score("ann", 1).await.0.score.status(), Status::Overflow);
     board.rules.order = Order::Lowest.into();
-    assert!(board.score("bob", 1).await.0.error.unwrap().message.contains("another mode or order"));
+    assert!(board.score("bob", 1).await.0.error.unwrap().message.contains("another mode, order"));
     board.call("spring", Call::Open(())).await;
     assert_eq!(board.score("bob", 1).await.0.score.status(), Status::Applied);
     assert!(board.call("default", Call::Open(())).await.0.error.is_some());
@@ -185,7 +191,13 @@ async fn a_season_is_never_ranked_by_two_rules() {
 async fn a_late_total_from_a_feed_does_not_replace_a_newer_one() {
     let mut board = Board::new(Mode::Latest, Order::Highest, Seasons::None);
     for (version, score, expected) in [(1, 10, 10), (3, 10, 10), (2, 99, 10), (4, 7, 7)] {
-        let submit = Submit { player: "ann".into(), id: Vec::new(), score, version: Some(version) };
+        let submit = Submit {
+            player: "ann".into(),
+            id: Vec::new(),
+            score,
+            version: Some(version),
+            at: None,
+        };
         assert_eq!(
             board.call("", Call::Submit(submit)).await.0.score.entry.unwrap().score,
             expected
@@ -205,6 +217,7 @@ async fn a_board_larger_than_a_row_group_loads_whole() {
             id: Vec::new(),
             score: n,
             version: Some(1),
+            at: None,
         })),
     };
     let requests: Vec<_> = (0..66_000).map(request).collect();
@@ -213,4 +226,42 @@ async fn a_board_larger_than_a_row_group_loads_whole() {
     board.rig.crash();
     let last = board.read("", 1, None, "65999").await;
     assert_eq!((last.season.players, last.entries[0].rank), (66_000, 66_000));
+}
+
+#[tokio::test]
+async fn a_counters_points_are_summed_once_in_any_order_and_in_their_own_season() {
+    let mut board = Board::new(Mode::Sum, Order::Highest, Seasons::Daily);
+    let yesterday = board.rig.now();
+    board.rig.wait(86_400);
+    let today = board.rig.now();
+    // Out of order, repeated, after a gap, late, and again with other points after a lost write.
+    for (at, points, granted, sum) in [
+        (today, 115, 5, 5),
+        (today, 110, 10, 15),
+        (today, 115, 5, 15),
+        (today, 130, 1, 30),
+        (yesterday, 100, 7, 7),
+        (today, 120, 5, 30),
+    ] {
+        let submit = Submit {
+            player: "ann".into(),
+            score: granted,
+            version: Some(points),
+            at: Some(at),
+            ..Submit::default()
+        };
+        assert_eq!(board.call("", Call::Submit(submit)).await.0.score.entry.unwrap().score, sum);
+    }
+}
+
+#[tokio::test]
+async fn any_name_can_be_a_season_and_only_a_real_one_can_be_closed() {
+    let mut board = Board::new(Mode::Best, Order::Highest, Seasons::Named);
+    for name in ["receipts", "board", "top"] {
+        assert_eq!(board.call(name, Call::Close(())).await.0.error.unwrap().code(), Code::NotFound);
+        board.call(name, Call::Open(())).await;
+        board.score("ann", 1).await;
+        board.rig.crash();
+        assert_eq!(board.read(name, 1, None, "").await.season.players, 1);
+    }
 }

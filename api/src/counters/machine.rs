@@ -7,7 +7,7 @@ use prost::{Message, bytes::Bytes};
 use tidings_proto::{Cell, Micros, increment_result::Status, link::Post};
 use tidings_router::{Draft, Machine, Operation, Rows};
 use tidings_store::{Row, RowKey, StoreError};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::{
     PREFIX,
@@ -23,6 +23,10 @@ const COUNTERS_PER_PLAYER: usize = 64;
 const SHARD_BYTES: usize = 16 << 20;
 
 const IDLE_TIME: Micros = 60_000_000;
+const CROWDED_SWEEP_INTERVAL: Micros = 200_000;
+
+/// A player this large has many ids, which take long to read again. Only idleness lets it go.
+const COSTLY_BYTES: usize = 64 << 10;
 
 /// With 64 shards, a hundred million players fill these to 100,000 rows each.
 const PLAYER_GROUPS: u64 = 16;
@@ -214,18 +218,22 @@ impl CounterMachine {
     }
 
     fn sweep(&mut self, now: Micros) {
-        if self.bytes <= SHARD_BYTES && now.abs_diff(self.swept_at) < IDLE_TIME / 4 {
+        let interval =
+            if self.bytes > SHARD_BYTES { CROWDED_SWEEP_INTERVAL } else { IDLE_TIME / 4 };
+        if now.abs_diff(self.swept_at) < interval {
             return;
         }
         self.swept_at = now;
-        let mut cutoff = now.saturating_sub(IDLE_TIME);
+        let idle_since = now.saturating_sub(IDLE_TIME);
+        let mut cutoff = idle_since;
         if self.bytes > SHARD_BYTES {
             let mut times: Vec<_> = self.players.values().map(|player| player.used_at).collect();
             let quarter = times.len() / 4;
             cutoff = cutoff.max(*times.select_nth_unstable(quarter).1);
         }
         self.players.retain(|name, player| {
-            let keep = player.used_at > cutoff
+            let keep = player.used_at
+                > if player.bytes > COSTLY_BYTES { idle_since } else { cutoff }
                 || self.touched.contains(name)
                 || self.deferred.contains(name);
             self.bytes -= if keep { 0 } else { player.bytes };
@@ -317,10 +325,13 @@ impl Player {
 
 impl Held {
     fn add(&mut self, add: &Add, operation: &Operation) -> Answer {
+        if !self.tally.has_room(add, operation.at) {
+            return self.tally.refusal(Status::Unspecified);
+        }
         self.change.get_or_insert_with(|| {
             Box::new(Change { stored: Some(self.tally.row.clone()), is_deferred: true })
         });
-        self.tally.add(add, operation.at).unwrap_or_else(|| self.tally.refusal(Status::Unspecified))
+        self.tally.add(add, operation.at)
     }
 }
 
@@ -328,8 +339,9 @@ async fn read_chunks(keys: &[RowKey], rows: &Rows<'_>) -> Result<Vec<ChunkRow>, 
     rows.get(keys).await?.into_iter().map(|row| decode(&row.unwrap_or_default())).collect()
 }
 
+/// Seeded, so that the group does not follow from the shard.
 fn player_key(player: &str) -> RowKey {
-    let group = vec![b'p', (xxh3_64(player.as_bytes()) % PLAYER_GROUPS) as u8];
+    let group = vec![b'p', (xxh3_64_with_seed(player.as_bytes(), 1) % PLAYER_GROUPS) as u8];
     RowKey { group: group.into(), key: Bytes::copy_from_slice(player.as_bytes()) }
 }
 

@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use prost::Message;
 use tidings_proto::{Micros, increment_result::Status};
 
+/// The bit that sets a player's ids apart, so that they cannot use up one that a backend will send.
+pub(super) const BY_PLAYER: u64 = 1 << 63;
+
 /// Without `add`, it asks for [`Readings`].
 #[derive(Clone, Message)]
 pub(super) struct Request {
@@ -18,13 +21,11 @@ pub(super) struct Request {
 pub(super) struct Add {
     #[prost(string, tag = "1")]
     pub counter: String,
-    /// A digest of the caller's id.
+    /// A digest of the caller's id, with [`BY_PLAYER`].
     #[prost(fixed64, tag = "2")]
     pub id: u64,
     #[prost(uint64, tag = "3")]
     pub amount: u64,
-    #[prost(bool, tag = "4")]
-    pub by_player: bool,
     #[prost(uint64, optional, tag = "5")]
     pub daily_limit: Option<u64>,
     #[prost(uint32, tag = "6")]
@@ -44,6 +45,8 @@ pub(super) struct Answer {
     pub granted: u64,
     #[prost(message, required, tag = "3")]
     pub after: Reading,
+    #[prost(uint64, tag = "4")]
+    pub at: Micros,
 }
 
 #[derive(Clone, Message)]

@@ -7,16 +7,16 @@ use std::collections::{HashMap, VecDeque};
 
 use tidings_proto::{Cell, Micros, increment_result::Status};
 
-use super::messages::{Add, Answer, ChunkRow, CounterRow, Reading, Receipt};
+use super::messages::{Add, Answer, BY_PLAYER, ChunkRow, CounterRow, Reading, Receipt};
 use crate::days::Period;
 
 /// Receipts in a counter's row. At it, they become a chunk.
 const INLINE_RECEIPTS: usize = 32;
 const CHUNK_RECEIPTS: usize = 1024;
 
-/// The ids that one counter remembers at once. At it, new increments must wait for some to age.
-const REMEMBERED_IDS: usize = 1 << 20;
-const REMEMBERED_IDS_FOR_PLAYERS: usize = 1 << 14;
+/// The ids that one counter remembers at once, of backends and of its player. At it, that sender's
+/// new increments must wait for some to age.
+const REMEMBERED_IDS: [usize; 2] = [1 << 20, 1 << 14];
 
 const MOST_POINTS: u64 = i64::MAX as u64;
 
@@ -29,9 +29,9 @@ pub(super) struct Tally {
 #[derive(Default)]
 struct Index {
     places: HashMap<u64, Place>,
-    /// For each chunk from `first_chunk` on: when it may be forgotten, and its size.
-    chunks: VecDeque<(Micros, usize)>,
-    chunked: usize,
+    /// For each chunk from `first_chunk` on: when it may be forgotten, and its ids by sender.
+    chunks: VecDeque<(Micros, [usize; 2])>,
+    remembered: [usize; 2],
 }
 
 #[derive(Clone, Copy)]
@@ -72,14 +72,15 @@ impl Tally {
         if first.amount == add.amount { first.answer } else { self.refusal(Status::IdReused) }
     }
 
-    /// Applies an increment whose id is new. `None` if there is no room to remember it.
-    pub fn add(&mut self, add: &Add, at: Micros) -> Option<Answer> {
+    /// Whether it can remember one more id from the increment's sender.
+    pub fn has_room(&mut self, add: &Add, at: Micros) -> bool {
         self.forget(at);
-        let remembered =
-            self.row.receipts.len() + self.index.as_ref().map_or(0, |index| index.chunked);
-        if remembered >= if add.by_player { REMEMBERED_IDS_FOR_PLAYERS } else { REMEMBERED_IDS } {
-            return None;
-        }
+        let sender = sender(add.id);
+        self.index.as_ref().is_none_or(|index| index.remembered[sender] < REMEMBERED_IDS[sender])
+    }
+
+    /// Applies an increment whose id is new.
+    pub fn add(&mut self, add: &Add, at: Micros) -> Answer {
         let answer = grant(self.row.reading, add, at);
         let row = &mut self.row;
         row.reading = answer.after;
@@ -92,15 +93,15 @@ impl Tally {
             // Most counters hold a few, and there are many counters.
             row.receipts.reserve_exact(1);
         }
-        row.receipts.push(Receipt { id: add.id, amount: add.amount, answer });
         if self.index.is_some() || place >= INLINE_RECEIPTS {
-            self.index().places.insert(add.id, Place::Row(place));
+            self.index().remember(add.id, Place::Row(place));
         }
-        Some(answer)
+        self.row.receipts.push(Receipt { id: add.id, amount: add.amount, answer });
+        answer
     }
 
     pub fn refusal(&self, status: Status) -> Answer {
-        Answer { status: status.into(), granted: 0, after: self.row.reading }
+        Answer { status: status.into(), granted: 0, after: self.row.reading, at: 0 }
     }
 
     /// Moves the row's receipts into numbered chunks, if it has enough.
@@ -108,6 +109,7 @@ impl Tally {
         if self.row.receipts.len() < INLINE_RECEIPTS {
             return Vec::new();
         }
+        self.index();
         let (receipts, remember_until) =
             (std::mem::take(&mut self.row.receipts), self.row.remember_until);
         let chunks = receipts
@@ -123,7 +125,7 @@ impl Tally {
         let index = self.index.as_ref().map_or(0, |index| {
             size_of::<Index>()
                 + index.places.capacity() * size_of::<(u64, Place)>()
-                + index.chunks.capacity() * 16
+                + index.chunks.capacity() * 24
         });
         size_of::<Self>()
             + self.row.name.len()
@@ -133,24 +135,23 @@ impl Tally {
 
     fn index(&mut self) -> &mut Index {
         self.index.get_or_insert_with(|| {
-            let places = self
-                .row
-                .receipts
-                .iter()
-                .enumerate()
-                .map(|(place, receipt)| (receipt.id, Place::Row(place)));
-            Box::new(Index { places: places.collect(), ..Index::default() })
+            let mut index = Box::<Index>::default();
+            let receipts = self.row.receipts.iter().enumerate();
+            receipts.for_each(|(place, receipt)| index.remember(receipt.id, Place::Row(place)));
+            index
         })
     }
 
     fn forget(&mut self, now: Micros) {
         let Some(index) = &mut self.index else { return };
-        while let Some((_, size)) = index.chunks.pop_front_if(|(until, _)| *until <= now) {
-            index.chunked -= size;
+        while let Some((_, [backends, players])) =
+            index.chunks.pop_front_if(|(until, _)| *until <= now)
+        {
+            index.remembered = [index.remembered[0] - backends, index.remembered[1] - players];
             self.row.first_chunk += 1;
         }
         // In bulk, so that the cost for each id stays constant.
-        if index.places.len() > 3 * (index.chunked + self.row.receipts.len()) / 2 {
+        if index.places.len() > 3 * index.remembered.iter().sum::<usize>() / 2 {
             index.places.retain(
                 |_, place| !matches!(place, Place::Chunk(number) if *number < self.row.first_chunk),
             );
@@ -160,11 +161,26 @@ impl Tally {
 }
 
 impl Index {
-    fn add_chunk(&mut self, number: u64, chunk: &ChunkRow) {
-        self.places.extend(chunk.receipts.iter().map(|receipt| (receipt.id, Place::Chunk(number))));
-        self.chunks.push_back((chunk.remember_until, chunk.receipts.len()));
-        self.chunked += chunk.receipts.len();
+    fn remember(&mut self, id: u64, place: Place) {
+        self.places.insert(id, place);
+        self.remembered[sender(id)] += 1;
     }
+
+    fn add_chunk(&mut self, number: u64, chunk: &ChunkRow) {
+        let mut ids = [0; 2];
+        for receipt in &chunk.receipts {
+            // One that comes from the row is counted already.
+            let earlier = self.places.insert(receipt.id, Place::Chunk(number));
+            self.remembered[sender(receipt.id)] +=
+                usize::from(!matches!(earlier, Some(Place::Row(_))));
+            ids[sender(receipt.id)] += 1;
+        }
+        self.chunks.push_back((chunk.remember_until, ids));
+    }
+}
+
+fn sender(id: u64) -> usize {
+    usize::from(id & BY_PLAYER != 0)
 }
 
 /// In field order. The allowance expires with its day, after which the whole limit is left.
@@ -195,5 +211,5 @@ fn grant(before: Reading, add: &Add, at: Micros) -> Answer {
     };
     after.points += granted;
     after.granted_today += if add.daily_limit.is_some() { granted } else { 0 };
-    Answer { status: status.into(), granted, after }
+    Answer { status: status.into(), granted, after, at }
 }

@@ -1,6 +1,6 @@
 use tidings_proto::increment_result::Status::{self, *};
 
-use super::messages::{Add, Answer, Request};
+use super::messages::{Add, Answer, BY_PLAYER, Request};
 use crate::journals::rig::{Rig, SECOND, brief};
 
 fn add(player: impl ToString, id: u64, amount: u64) -> Request {
@@ -85,7 +85,7 @@ async fn every_id_in_the_window_gets_its_first_answer_after_a_crash() {
 #[tokio::test]
 async fn a_player_who_floods_waits_until_ids_age() {
     let mut rig = Rig::new("counter#0");
-    let own = |id| with(add("ann", id, 1), |add| add.by_player = true);
+    let own = |id| add("ann", id | BY_PLAYER, 1);
     let flood: Vec<_> = (0..=1 << 14).map(own).collect();
     let answers = durable(&mut rig, &flood).await;
     assert_eq!(answers[(1 << 14) - 1..], [(Applied, 1, 1 << 14), (Unspecified, 0, 1 << 14)]);
@@ -116,4 +116,43 @@ async fn write_behind_stays_unseen_and_in_memory_until_its_flush() {
         durable(&mut rig, &[add("ann", 5, 1), add("ann", 1000, 1)]).await,
         [(Applied, 1, 6), (Applied, 1, 1001)]
     );
+}
+
+#[tokio::test]
+async fn a_backends_ids_leave_the_player_their_room() {
+    let mut rig = Rig::new("counter#0");
+    durable(&mut rig, &Vec::from_iter((0..20_000).map(|id| add("ann", id, 1)))).await;
+    rig.crash();
+    assert_eq!(durable(&mut rig, &[add("ann", BY_PLAYER, 1)]).await, [(Applied, 1, 20_001)]);
+}
+
+#[tokio::test]
+async fn a_counter_whose_ids_fill_its_shard_stays_in_memory_while_it_is_used() {
+    let mut rig = Rig::new("counter#0");
+    for batch in 0..47 {
+        durable(
+            &mut rig,
+            &Vec::from_iter((0..10_000).map(|id| add("ann", batch * 10_000 + id, 1))),
+        )
+        .await;
+    }
+    rig.wait(1);
+    rig.tick().await;
+    assert!(rig.machine.bytes() > 16 << 20);
+}
+
+#[tokio::test]
+async fn a_shards_players_are_spread_over_its_row_groups() {
+    let mut rig = Rig::new("counter#0");
+    let is_here =
+        |n: &u32| tidings_proto::journal_of(&format!("counter:{n}")).unwrap() == "counter#0";
+    rig.apply::<Answer>(
+        &Vec::from_iter((0..).filter(is_here).take(300).map(|n| add(n, 1, 1))),
+        false,
+    )
+    .await;
+    let groups = std::collections::BTreeSet::from_iter(
+        rig.seal(false).rows.into_iter().map(|row| row.key.group),
+    );
+    assert_eq!(groups.len(), 16);
 }

@@ -133,7 +133,7 @@ async fn currencies_and_counters_feed_boards_once_however_often_they_are_repeate
     "#;
     let server = Server::with_config(config).await;
     let backend = server.backend();
-    for (id, amount, clicks) in [("a", "5", 7), ("b", "-1.50", 7), ("a", "5", 7), ("c", "-99", 0)] {
+    for (id, amount, clicks) in [("a", "5", 7), ("b", "-1.50", 7), ("a", "5", 7), ("c", "-99", 1)] {
         let changes = vec![WalletChange { currency: "gold".into(), amount: amount.into() }];
         backend
             .apply_to_wallets(vec![WalletOp {
@@ -152,4 +152,9 @@ async fn currencies_and_counters_feed_boards_once_however_often_they_are_repeate
     let scores =
         ["richest", "earned", "clickers"].map(|board| entries(&server, board)[0]["score"].take());
     assert_eq!(scores, ["350", "350", "10"]);
+
+    backend.remove_from_board("richest", "", "ann").await.unwrap();
+    let repeat = json!({"ops": [{"id": "a", "player": "ann", "changes": [{"currency": "gold", "amount": "5"}]}]});
+    assert_eq!(http(&server, "/v1/wallets/ops", Some(repeat)).0, 200);
+    assert_eq!(entries(&server, "richest"), json!([]));
 }

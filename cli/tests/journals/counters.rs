@@ -77,6 +77,15 @@ async fn players_add_only_to_their_own_open_counters_and_cannot_take_a_backends_
         assert_eq!(error.code(), Code::PermissionDenied);
         assert!(error.message.starts_with(&format!("increments[1].{field}: ")), "{error}");
     }
+    let too_many = Vec::from_iter((0..101).map(|id| add("", "clicks", id, 1)));
+    assert_eq!(ann.increment(too_many).await.unwrap_err().code(), Code::LimitExceeded);
+    assert!(
+        ann.increment(vec![add("", "clicks", "e", 0)])
+            .await
+            .unwrap_err()
+            .message
+            .contains("amount")
+    );
     let results = server.backend().increment(vec![add("ann", "clicks", "a", 60)]).await.unwrap();
     assert_eq!((results[0].status(), results[0].granted), (IncrementStatus::Partial, 10));
 }

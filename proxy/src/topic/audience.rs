@@ -80,6 +80,10 @@ impl Audience {
         }
     }
 
+    pub fn len(&self) -> usize {
+        self.subscribers.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.subscribers.is_empty()
     }

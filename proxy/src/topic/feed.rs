@@ -10,7 +10,13 @@ use tidings_proto::{
 };
 
 use super::history::History;
-use crate::frame::Frame;
+use crate::{
+    frame::Frame,
+    memory::{Charge, Memory},
+};
+
+/// What a topic counts for beyond its cells and history: its task and its tables.
+const TOPIC_OVERHEAD_BYTES: usize = 2048;
 
 /// Versions that clients came with. A crowd that returns together shares a few.
 const PAST_VERSIONS: usize = 16;
@@ -22,6 +28,7 @@ pub(super) struct Feed {
     pub is_stale: bool,
     /// Why the topic cannot be subscribed to.
     pub refusal: Option<Error>,
+    pub charge: Charge,
     /// The version at `seq`.
     version: Option<Version>,
     history: History,
@@ -35,8 +42,14 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn new(topic: Arc<str>, replica: Replica, history_bytes: usize) -> Self {
+    pub fn new(
+        topic: Arc<str>,
+        replica: Replica,
+        history_bytes: usize,
+        memory: &Arc<Memory>,
+    ) -> Self {
         Self {
+            charge: memory.charge(TOPIC_OVERHEAD_BYTES),
             topic,
             replica,
             seq: 0,
@@ -129,13 +142,15 @@ impl Feed {
     pub fn refuse(&mut self, refusal: Error) {
         *self = Self {
             refusal: Some(refusal),
-            ..Self::new(self.topic.clone(), Replica::new(None, 0), 0)
+            ..Self::new(self.topic.clone(), Replica::new(None, 0), 0, &self.charge.memory)
         };
     }
 
-    /// The cells count twice, for the snapshot that is kept until the next update.
-    pub fn bytes(&self) -> usize {
-        2 * self.replica.bytes() + self.history.bytes()
+    /// Brings its charge up to date, and says whether that grew.
+    pub fn recharge(&mut self) -> bool {
+        let before = self.charge.bytes();
+        self.charge.resize(TOPIC_OVERHEAD_BYTES + self.replica.bytes() + self.history.bytes());
+        self.charge.bytes() > before
     }
 
     /// Returns the read that covers the version: `read`, unless an earlier client had it too.
@@ -150,14 +165,15 @@ impl Feed {
 
     fn snapshot(&mut self) -> Frame {
         let snapshot = self.snapshot.take().unwrap_or_else(|| {
-            Frame::push(Body::Snapshot(Snapshot {
+            let snapshot = Snapshot {
                 topic: self.topic.to_string(),
                 seq: self.seq,
                 cells: self.replica.cells().collect(),
                 version: self.version_text(),
                 more: self.replica.more(),
                 window_start: self.replica.window_start().map(str::to_owned),
-            }))
+            };
+            Frame::snapshot(Body::Snapshot(snapshot), &self.charge.memory)
         });
         self.snapshot.insert(snapshot).clone()
     }
@@ -175,7 +191,7 @@ mod tests {
 
     #[test]
     fn a_read_that_the_replica_drops_does_not_answer_an_unknown_version() {
-        let mut feed = Feed::new("t".into(), Replica::new(None, 1024), 0);
+        let mut feed = Feed::new("t".into(), Replica::new(None, 1024), 0, &Memory::new(1 << 20));
         feed.begin_read();
         feed.finish_read(Slice::default(), 0).unwrap();
         let needed = feed.read_needed_for(None);

@@ -4,7 +4,7 @@ use std::{future::pending, sync::Arc, time::Duration};
 
 use futures_util::{
     FutureExt,
-    future::{BoxFuture, join_all},
+    future::{BoxFuture, join, join_all},
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -47,22 +47,23 @@ impl Topics {
 
     async fn refresh(&self, topic: &Topic, urgent: bool) {
         let turn = if urgent { &self.urgent_reads } else { &self.background_reads }.acquire().await;
-        let started = Instant::now();
+        let (started, mut views) = (Instant::now(), self.routers.watch());
         let succeeded = self.register_and_read(topic).await;
         drop(turn);
         if succeeded {
+            self.store_answered.notify_waiters();
             return sleep(started.elapsed().clamp(SHORTEST_REST, LONGEST_REST)).await;
         }
         topic.lock().fail_refresh();
         // Waiting in turns bounds the rate of retries however many topics have failed.
-        let mut views = self.routers.watch();
         let retry_turn = async {
-            let _turn = self.background_reads.acquire().await;
+            let _turn = self.retries.acquire().await;
             sleep(RETRY_INTERVAL).await;
         };
         tokio::select! {
             biased;
             _ = views.changed() => {}
+            _ = join(self.store_answered.notified(), sleep(RETRY_INTERVAL)) => {}
             () = retry_turn => {}
         }
     }

@@ -21,7 +21,7 @@ use tokio_tungstenite::tungstenite::protocol::frame::{
     coding::{Control, Data, OpCode},
 };
 
-use super::pulse::Activity;
+use super::{framing::Framing, pulse::Activity};
 use crate::{
     frame::Format,
     outbox::{Next, Outbox},
@@ -39,6 +39,7 @@ thread_local! {
 }
 
 pub(super) struct Stream<S> {
+    pub framing: Framing,
     socket: S,
     /// What the socket would not take. It goes before anything else.
     unsent: VecDeque<Bytes>,
@@ -50,9 +51,20 @@ pub(super) struct Stream<S> {
 }
 
 impl<S: Socket> Stream<S> {
-    pub fn new(socket: S, allowance: usize) -> Self {
+    /// `unread` is what came with the HTTP request, and is given to tungstenite directly.
+    pub fn new(socket: S, unread: &[u8], allowance: usize) -> Self {
+        let mut framing = Framing::default();
+        framing.follow(unread);
         let (unsent, allowance) = (VecDeque::new(), Some(allowance));
-        Self { socket, unsent, allowance, is_full: false, has_written: false, has_heard: false }
+        Self {
+            framing,
+            socket,
+            unsent,
+            allowance,
+            is_full: false,
+            has_written: false,
+            has_heard: false,
+        }
     }
 
     pub fn lift_allowance(&mut self) {
@@ -162,6 +174,7 @@ impl<S: Socket> AsyncRead for Stream<S> {
         ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
         self.allowance =
             self.allowance.map(|left| left.saturating_sub(buffer.filled().len() - before));
+        self.framing.follow(&buffer.filled()[before..]);
         self.has_heard = true;
         Poll::Ready(Ok(()))
     }

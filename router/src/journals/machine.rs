@@ -79,7 +79,7 @@ pub struct Draft {
     pub number: u64,
     pub now: Micros,
     pub flush: bool,
-    /// Each key at most once.
+    /// Each key at most once. The group of one zero byte is the router's own.
     pub rows: Vec<Row>,
     /// Each changed cell's final value, for the journal's own topics. They are delivered, not stored.
     pub posts: Vec<Post>,

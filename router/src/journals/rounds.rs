@@ -4,19 +4,23 @@ use std::{
     collections::BTreeSet,
     mem,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use bytes::Bytes;
 use tidings_proto::{
     Micros,
     link::{Post, Query, Slice},
+    micros,
 };
-use tidings_store::{Entry, StoreError, slice_of};
+use tidings_store::{Entry, Row, RowKey, StoreError, slice_of};
 
 use super::{Draft, Journals, Machine, Operation, Rows};
 
 /// Races for the head that a round may lose before its callers are told to try again.
 const ATTEMPTS: usize = 8;
+
+const SIGNATURE_LIFE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 pub(super) struct Rounds {
     journals: Arc<Journals>,
@@ -25,6 +29,10 @@ pub(super) struct Rounds {
     loaded: Option<(Box<dyn Machine>, u64)>,
     /// Answered but not written. A new machine is given them again, so a lost race loses none.
     deferred: Vec<Operation>,
+    /// The number of the first entry that may have written them.
+    maybe_flushed_in: Option<u64>,
+    /// Its own row, which holds the number of its latest flush.
+    flush_key: RowKey,
     /// Set after an append of unknown result, to the topics that it may have changed.
     unsettled: Option<BTreeSet<String>>,
 }
@@ -46,8 +54,18 @@ pub(super) struct Outcome {
 }
 
 impl Rounds {
-    pub fn new(journals: Arc<Journals>, name: Arc<str>) -> Self {
-        Self { journals, name, loaded: None, deferred: Vec::new(), unsettled: None }
+    pub fn new(journals: Arc<Journals>, name: Arc<str>, epoch: u64) -> Self {
+        let flush_key =
+            RowKey { group: Bytes::from_static(b"\0"), key: epoch.to_be_bytes().to_vec().into() };
+        Self {
+            journals,
+            name,
+            loaded: None,
+            deferred: Vec::new(),
+            maybe_flushed_in: None,
+            flush_key,
+            unsettled: None,
+        }
     }
 
     pub async fn run(&mut self, round: &Round<'_>) -> Result<Outcome, StoreError> {
@@ -113,12 +131,15 @@ impl Rounds {
         {
             let mut draft = Draft { number: head + 1, now, flush: round.flush, ..Draft::default() };
             machine.seal(&mut draft);
+            if draft.flush && !draft.rows.is_empty() {
+                self.sign_flush(&mut draft);
+            }
             let Some(new_head) = self.commit(&mut draft).await? else { return Ok(None) };
             (head, outcome.posts) = (new_head, draft.posts);
             outcome.doubted = self.unsettled.take().unwrap_or_default();
         }
         if round.flush {
-            self.deferred = Vec::new();
+            (self.deferred, self.maybe_flushed_in) = (Vec::new(), None);
         } else {
             self.deferred
                 .extend(round.operations.iter().filter(|operation| operation.deferred).cloned());
@@ -127,15 +148,30 @@ impl Rounds {
         Ok(Some(outcome))
     }
 
-    async fn load(&self, rows: &Rows<'_>) -> Result<(Box<dyn Machine>, u64), StoreError> {
+    async fn load(&mut self, rows: &Rows<'_>) -> Result<(Box<dyn Machine>, u64), StoreError> {
         let unknown =
             || StoreError::Failed("this router does not know that kind of journal".into());
         let mut machine = self.journals.machines.open(&self.name).ok_or_else(unknown)?;
         let head = self.journals.store.head(&self.name, None).await?;
+        if let Some(first) = self.maybe_flushed_in
+            && let Some(Some(number)) = rows.get(std::slice::from_ref(&self.flush_key)).await?.pop()
+            && number[..] >= first.to_be_bytes()[..]
+        {
+            self.deferred.clear();
+        }
         if !self.deferred.is_empty() {
             machine.apply(&self.deferred, rows).await?;
         }
         Ok((machine, head))
+    }
+
+    /// If the flush's result stays unknown for longer than ids are remembered, only this tells that
+    /// its operations must not be applied again.
+    fn sign_flush(&mut self, draft: &mut Draft) {
+        self.maybe_flushed_in.get_or_insert(draft.number);
+        let value = Some(draft.number.to_be_bytes().to_vec().into());
+        let expires_at = Some(draft.now + micros(SIGNATURE_LIFE));
+        draft.rows.push(Row { key: self.flush_key.clone(), value, expires_at });
     }
 
     /// The head afterwards, if it was as the machine believed.

@@ -56,7 +56,8 @@ pub(super) async fn run(
     name: Arc<str>,
     queue: Arc<Queue>,
 ) {
-    let (rounds, used_at) = (Rounds::new(journals.clone(), name.clone()), Instant::now());
+    let (rounds, used_at) =
+        (Rounds::new(journals.clone(), name.clone(), router.me.epoch), Instant::now());
     let mut task = Task {
         router,
         journals,

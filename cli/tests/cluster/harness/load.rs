@@ -187,7 +187,8 @@ async fn post_steadily(backend: Backend, ledger: watch::Sender<Ledger>) {
         while posts.try_join_next().is_some() {}
         ledger.send_if_modified(|now| {
             if !now.is_paused {
-                let (number, backend, ledger) = (now.results.len(), backend.clone(), ledger.clone());
+                let (number, backend, ledger) =
+                    (now.results.len(), backend.clone(), ledger.clone());
                 now.results.push(None);
                 posts.spawn(async move {
                     let result = backend.post(events(number)).await;
