@@ -6,6 +6,7 @@ const FILES: &[&str] = &[
     "tidings/v1/boards.proto",
     "tidings/v1/counters.proto",
     "tidings/v1/wallets.proto",
+    "tidings/v1/social.proto",
     "tidings/v1/data.proto",
     "tidings/v1/backend.proto",
     "tidings/v1/client.proto",
@@ -35,6 +36,14 @@ const ALWAYS_COMPLETE: &[&str] = &[
     ".tidings.v1.RouterReport",
 ];
 
+/// These hold credentials, so their `Debug` shows no field.
+const SECRET: [&str; 4] = [
+    ".tidings.v1.Connect",
+    ".tidings.v1.Renew",
+    ".tidings.v1.LoginRequest",
+    ".tidings.v1.Credentials",
+];
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tidings");
     let descriptors = protox::compile(FILES, ["."])?;
@@ -45,7 +54,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .extern_path(".google.protobuf", "::pbjson_types")
         .bytes(".tidings.link")
         .btree_map(".")
-        .skip_debug([".tidings.v1.Connect", ".tidings.v1.Renew"])
+        .skip_debug(SECRET)
         .compile_fds(descriptors)?;
 
     pbjson_build::Builder::new()

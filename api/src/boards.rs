@@ -1,5 +1,6 @@
 //! Leaderboards: one journal a board, holding all its seasons.
 
+mod erasure;
 mod feeds;
 mod machine;
 mod messages;
@@ -21,6 +22,7 @@ use tidings_proto::{
 
 use self::messages::{Answer, Call, Cursor, Read, Request, Submit};
 pub(crate) use self::{
+    erasure::Listed,
     feeds::{Fed, Source},
     machine::BoardMachine,
     transport::routes,
@@ -53,6 +55,7 @@ impl Api {
             self.check_score(score).map_err(|error| error.at(format_args!("scores[{index}].")))
         };
         let submits = scores.into_iter().enumerate().map(check).collect::<Result<Vec<_>, _>>()?;
+        self.list_board(&board).await?;
         let requests = submits
             .into_iter()
             .map(|submit| self.address_board(&board, &season, Call::Submit(submit), None));

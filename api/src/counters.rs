@@ -88,7 +88,7 @@ impl Api {
 
     pub async fn counters(&self, player: &str) -> Result<CounterList, Error> {
         self.check_owner(player)?;
-        let request = Request { player: player.into(), add: None };
+        let request = Request { player: player.into(), add: None, erase: false };
         let answers: Vec<Readings> = self.operate([(destination(player, None), request)]).await?;
         let now = self.stamper.now();
         let counters = answers.into_iter().flat_map(|readings| readings.by_name);
@@ -97,6 +97,11 @@ impl Api {
                 .map(|(name, reading)| self.describe(name, reading.at(now), now))
                 .collect(),
         })
+    }
+
+    pub(crate) async fn erase_counters(&self, player: &str) -> Result<(), Error> {
+        let request = Request { player: player.into(), add: None, erase: true };
+        self.operate::<Readings>([(destination(player, None), request)]).await.map(drop)
     }
 
     async fn add_and_feed(
@@ -173,7 +178,7 @@ impl Api {
         };
         (
             destination(&increment.player, settings.write_behind),
-            Request { player: increment.player.clone(), add: Some(add) },
+            Request { player: increment.player.clone(), add: Some(add), erase: false },
         )
     }
 

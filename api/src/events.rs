@@ -4,7 +4,7 @@ use tidings_proto::{
     Error, Event, group_by_topic, journal_of, limits::TS_LIMIT, link::Post, micros, namespace,
 };
 
-use crate::Api;
+use crate::{Api, namespaces::is_kept_by_records};
 
 /// September 2001. A `ts` below it is taken for a counter, not a time.
 const CLOCK_TIMES_FROM: u64 = 1_000_000_000_000_000;
@@ -25,7 +25,7 @@ impl Api {
             event
                 .check(&self.limits, now)
                 .map_err(|error| error.at(format_args!("events[{index}].")))?;
-            if journal_of(&event.topic).is_some() {
+            if journal_of(&event.topic).is_some() || is_kept_by_records(&event.topic) {
                 let (kind, fault) =
                     (namespace(&event.topic), "change only through their own calls");
                 return Err(Error::invalid(format!(

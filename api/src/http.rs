@@ -12,7 +12,7 @@ use axum::{
     routing::{get, post},
 };
 use tidings_proto::{
-    ClusterStatus, Code, Error, ErrorReply, Page, PostRequest, Posted, ReadRequest, StatusRequest,
+    ClusterStatus, Error, ErrorReply, Page, PostRequest, Posted, ReadRequest, StatusRequest,
     link::to_router::Call,
 };
 
@@ -32,6 +32,7 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
         .merge(crate::wallets::routes(api))
         .merge(crate::counters::routes(api))
         .merge(crate::boards::routes(api))
+        .merge(crate::social::routes(api))
 }
 
 async fn post_events(
@@ -62,15 +63,7 @@ impl From<Error> for Failure {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let status = match self.0.code() {
-            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
-            Code::InvalidArgument => StatusCode::BAD_REQUEST,
-            Code::Unauthenticated | Code::TokenExpired => StatusCode::UNAUTHORIZED,
-            Code::PermissionDenied => StatusCode::FORBIDDEN,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::LimitExceeded => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
-        };
+        let status = StatusCode::from_u16(self.0.http_status()).expect("each code has a valid one");
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         (status, challenge, Json(ErrorReply { error: Some(self.0) })).into_response()

@@ -11,7 +11,10 @@ use tidings_proto::{Code, Error, link::Operations};
 use tidings_router::{Machine, Machines};
 use tidings_store::StoreError;
 
-use crate::{Api, boards::BoardMachine, counters::CounterMachine, wallets::WalletMachine};
+use crate::{
+    Api, boards::BoardMachine, counters::CounterMachine, records::RecordMachine,
+    wallets::WalletMachine,
+};
 
 /// Every feature's machine. They take no settings: an operation carries the rules that it needs,
 /// so all routers agree however they are configured.
@@ -31,6 +34,9 @@ impl Machines for FeatureMachines {
             "wallet" => Some(Box::new(WalletMachine::new(journal))),
             "counter" => Some(Box::<CounterMachine>::default()),
             "board" => Some(Box::new(BoardMachine::new(journal))),
+            "record" => {
+                Some(Box::new(RecordMachine::new(journal.split_once('#')?.1.parse().ok()?)))
+            }
             _ => None,
         }
     }

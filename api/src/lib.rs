@@ -1,25 +1,38 @@
 //! The backend port, and the rules that the proxy applies to players.
 
+mod accounts;
 mod boards;
+mod chat;
 mod checks;
 mod counters;
 mod days;
+mod erasure;
 mod events;
+mod friends;
+mod groups;
 mod grpc;
 mod http;
+mod inbox;
 mod journals;
+mod limiter;
 mod namespaces;
 mod pages;
 mod players;
+mod presence;
+mod profile;
+mod promotions;
 mod receipts;
+mod records;
 mod server;
+mod social;
 mod tokens;
 mod wallets;
+mod web;
 
 use std::sync::Arc;
 
 use tidings_link::Routers;
-use tidings_proto::{Clock, Limits, Stamper};
+use tidings_proto::{Clock, Error, Limits, Stamper};
 
 pub use crate::{
     boards::{BoardSettings, Boards, Feed, Mode, Order, Seasons},
@@ -28,9 +41,12 @@ pub use crate::{
     namespaces::{Access, Namespace, Namespaces},
     players::PlayerRules,
     server::{BackendPort, Readiness},
+    social::SocialSettings,
     tokens::{Claims, Tokens},
     wallets::{Decimal, WalletSettings},
 };
+
+use crate::{boards::Listed, social::Social, tokens::Jwks};
 
 /// What backends and players can do, whatever the transport. Callers check access first.
 pub struct Api {
@@ -39,6 +55,10 @@ pub struct Api {
     namespaces: Namespaces,
     features: Features,
     stamper: Stamper,
+    tokens: Option<Tokens>,
+    jwks: Option<Jwks>,
+    social: Social,
+    listed_boards: Listed,
 }
 
 /// Each feature's settings.
@@ -47,16 +67,38 @@ pub struct Features {
     pub wallets: WalletSettings,
     pub counters: Counters,
     pub boards: Boards,
+    pub social: SocialSettings,
+}
+
+#[derive(Default)]
+pub struct Secrets {
+    /// Without it, no token is accepted or issued.
+    pub token: Option<String>,
+    /// Presented to the moderation webhook.
+    pub moderation: Option<String>,
 }
 
 impl Api {
+    /// Presence, timers and the recovery of unfinished changes wait for [`Api::run`].
     pub fn new(
         routers: Arc<Routers>,
         limits: Limits,
         namespaces: Namespaces,
         features: Features,
+        secrets: &Secrets,
         clock: Arc<dyn Clock>,
-    ) -> Arc<Self> {
-        Arc::new(Self { routers, limits, namespaces, features, stamper: Stamper::new(clock) })
+    ) -> Result<Arc<Self>, Error> {
+        let settings = &features.social;
+        Ok(Arc::new(Self {
+            stamper: Stamper::new(clock),
+            tokens: secrets.token.as_deref().map(Tokens::new).transpose()?,
+            jwks: settings.jwks_url.as_ref().map(|url| Jwks::new(url, settings)).transpose()?,
+            social: Social::new(settings, &namespaces, secrets)?,
+            listed_boards: Listed::default(),
+            routers,
+            limits,
+            namespaces,
+            features,
+        }))
     }
 }

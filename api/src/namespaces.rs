@@ -43,13 +43,29 @@ impl Namespaces {
         let mut settings = self.0.get(name).copied().unwrap_or_default();
         match name {
             "chat" => settings.window = settings.window.or(Some(50)),
-            "wallet" | "counter" => settings.read = settings.read.or(Some(Access::Owner)),
+            "inbox" => settings.window = settings.window.or(Some(100)),
+            "player" => settings.write = settings.write.or(Some(Access::Owner)),
+            "tidings" => settings.read = Some(Access::Nobody),
             _ => {}
+        }
+        if matches!(name, "account" | "counter" | "friends" | "inbox" | "player" | "wallet") {
+            settings.read = settings.read.or(Some(Access::Owner));
         }
         settings
     }
 
+    /// A topic that grants access is always read whole.
     pub fn window(&self, topic: &str) -> Option<usize> {
-        self.of(topic).window.filter(|&window| window > 0).map(|window| window as usize)
+        self.of(topic)
+            .window
+            .filter(|&window| window > 0 && !is_kept_by_records(topic))
+            .map(|window| window as usize)
     }
+}
+
+/// Whether only the social features change the topic.
+pub(crate) fn is_kept_by_records(topic: &str) -> bool {
+    topic.split_once(':').is_some_and(|(namespace, _)| {
+        matches!(namespace, "account" | "friends" | "members" | "team" | "tidings")
+    })
 }

@@ -1,33 +1,73 @@
-//! What a player may read and do.
+//! Who a player is, and what they may read.
 
-use std::sync::Arc;
+mod commands;
+mod rights;
+
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use serde::Serialize;
 use tidings_proto::{
-    Code, Error, Event, Micros, Posted, check_name, client_frame::Command, server_frame::Body,
+    Cell, Connect, Error, Micros, check_name, client_frame::Command, connect::Mode, json,
+    server_frame::Body,
 };
-use tidings_proxy::{Player, Rules};
+use tidings_proxy::{OpenCall, Player, Rules};
 
-use crate::{Access, Api, Claims, Tokens, boards, tokens::grants};
+use self::{commands::Shared, rights::Rights};
+use crate::{
+    Access, Api, Claims, checks::check_size, presence::Visit, records::messages::Place,
+    tokens::grants,
+};
 
-pub struct PlayerRules {
-    pub api: Arc<Api>,
-    pub tokens: Tokens,
-}
+pub(crate) const KEY_SET_PATH: &str = "/.well-known/jwks.json";
+
+const DEVICE_BYTES: usize = 32;
+
+/// The device of a connection that names none.
+const DEFAULT_DEVICE: &str = "default";
+
+pub struct PlayerRules(pub Arc<Api>);
 
 struct Bearer {
     api: Arc<Api>,
     claims: Claims,
+    /// `None` for a bare connection.
+    device: Option<String>,
+    rights: Rights,
+    visit: Option<Box<Visit>>,
+    shared: Shared,
 }
 
 impl Rules for PlayerRules {
-    fn authenticate(&self, token: &str) -> Result<Box<dyn Player>, Error> {
-        let claims = self.tokens.verify(token, self.api.stamper.now())?;
-        Ok(Box::new(Bearer { api: self.api.clone(), claims }))
+    fn authenticate(&self, connect: &Connect) -> Result<Box<dyn Player>, Error> {
+        let (api, claims) = (self.0.clone(), self.0.verify(&connect.token)?);
+        check_size("device", connect.device.len(), "bytes", DEVICE_BYTES)?;
+        if connect.device.contains(',') {
+            return Err(Error::invalid("device: cannot hold a comma"));
+        }
+        let device = if connect.device.is_empty() { DEFAULT_DEVICE } else { &connect.device };
+        let device = (connect.mode() != Mode::Bare).then(|| device.into());
+        let (rights, visit, shared) = Default::default();
+        Ok(Box::new(Bearer { api, claims, device, rights, visit, shared }))
     }
 
     fn window(&self, topic: &str) -> Option<usize> {
-        self.api.namespaces.window(topic)
+        self.0.namespaces.window(topic)
+    }
+
+    fn answer(&self, call: OpenCall) -> Option<BoxFuture<'static, Result<Vec<u8>, Error>>> {
+        let api = self.0.clone();
+        Some(match (&*call.path, call.body) {
+            (KEY_SET_PATH, None) => async move { api.key_set().map(to_json) }.boxed(),
+            ("/v1/login", Some(body)) => async move {
+                // What is said of malformed JSON would quote it, and it holds a secret.
+                let advice = "the body must be a JSON object with the fields of a LoginRequest";
+                let request = json::parse_untrusted(&body).map_err(|_| Error::invalid(advice))?;
+                api.log_in(request, Some(call.from)).await.map(to_json)
+            }
+            .boxed(),
+            _ => return None,
+        })
     }
 }
 
@@ -40,82 +80,71 @@ impl Player for Bearer {
         self.claims.expires_at()
     }
 
+    fn renew(&mut self, token: &str) -> Result<(), Error> {
+        let claims = self.api.verify(token)?;
+        if (&*claims.sub, claims.game()) != (self.id(), self.claims.game()) {
+            return Err(Error::denied("the new token is for another player or game"));
+        }
+        self.rights.check_standing(&claims)?;
+        self.claims = claims;
+        Ok(())
+    }
+
+    fn watched(&self) -> Vec<String> {
+        self.rights.watched(self.id(), self.device.is_none())
+    }
+
+    fn observe(&mut self, topic: &str, cells: Vec<Cell>) -> Result<bool, Error> {
+        let has_changed =
+            self.rights.observe(topic, cells, self.claims.game(), self.device.is_none());
+        self.rights.check_standing(&self.claims).map(|()| has_changed)
+    }
+
+    fn arrive(&mut self) {
+        self.visit = self.device.clone().map(|device| {
+            let place = Place { game: self.claims.game().into(), device };
+            Box::new(Visit::begin(self.api.clone(), self.id(), place))
+        });
+    }
+
+    fn followed(&self) -> BTreeSet<String> {
+        let topics = self.rights.followed(&self.claims);
+        topics.filter(|topic| self.device.is_some() && self.check_read(topic).is_ok()).collect()
+    }
+
     fn check_read(&self, topic: &str) -> Result<(), Error> {
-        self.check("read", self.api.namespaces.of(topic).read, &self.claims.read, topic)
+        let is_granted =
+            self.rights.may_read(topic, &self.claims) || grants(&self.claims.read, topic);
+        self.check("read", self.api.namespaces.of(topic).read, topic, is_granted)
     }
 
     fn start(&self, command: Command) -> Result<BoxFuture<'static, Result<Body, Error>>, Error> {
-        let api = self.api.clone();
-        Ok(match command {
-            Command::Read(request) => {
-                self.check_read(&request.topic)?;
-                async move { api.read(request).await.map(Body::Page) }.boxed()
-            }
-            Command::Post(mut post) => {
-                for (index, event) in post.events.iter_mut().enumerate() {
-                    self.admit(event)
-                        .map_err(|error| error.at(format_args!("events[{index}].")))?;
-                }
-                // Stamped here and now, so that a player's posts win in the order sent.
-                let posts = api.prepare(post.events)?;
-                async move { api.routers.post(posts).await.map(|()| Body::Posted(Posted {})) }
-                    .boxed()
-            }
-            Command::Increment(request) => {
-                let player = self.id().to_owned();
-                async move {
-                    api.add_all(request.increments, Some(&player)).await.map(Body::Incremented)
-                }
-                .boxed()
-            }
-            Command::ReadBoard(request) => {
-                self.check_read(&[boards::PREFIX, &request.board].concat())?;
-                async move { api.read_board(request, true).await.map(Body::Ranking) }.boxed()
-            }
-            _ => return Err(Error::invalid("this server does not offer that command")),
-        })
+        self.begin(command)
     }
 }
 
 impl Bearer {
-    /// A device's clock is not trusted with either time.
-    fn admit(&self, event: &mut Event) -> Result<(), Error> {
-        self.check(
-            "write",
-            self.api.namespaces.of(&event.topic).write,
-            &self.claims.write,
-            &event.topic,
-        )?;
-        if event.expires_at.is_some() {
-            return Err(Error::invalid("expiresAt: only backends may set it; use ttl"));
-        }
-        event.ts = None;
-        Ok(())
-    }
-
     fn check(
         &self,
         action: &str,
         access: Option<Access>,
-        patterns: &[String],
         topic: &str,
+        is_granted: bool,
     ) -> Result<(), Error> {
         check_name("topic", topic, &self.api.limits)?;
         let allowed = match access.unwrap_or_default() {
-            Access::Granted => grants(patterns, topic),
+            Access::Granted => is_granted,
             Access::Owner => {
-                grants(patterns, topic)
-                    || topic.split_once(':').is_some_and(|(_, id)| id == self.id())
+                is_granted || topic.split_once(':').is_some_and(|(_, id)| id == self.id())
             }
             Access::Everyone => true,
             Access::Nobody => false,
         };
-        let denied = || {
-            Error::new(
-                Code::PermissionDenied,
-                format!("topic: this token may not {action} {topic:?}"),
-            )
-        };
+        let denied = || Error::denied(format!("topic: this token may not {action} {topic:?}"));
         allowed.then_some(()).ok_or_else(denied)
     }
+}
+
+fn to_json(value: impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(&value).expect("it is plain JSON")
 }

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::{
-    Router,
+    Json, Router,
     extract::{Request, State},
     http::{
         HeaderMap, Method, StatusCode,
@@ -24,7 +24,7 @@ use tidings_proto::{Code, Error};
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Api, grpc, http, http::Failure};
+use crate::{Api, grpc, http, http::Failure, players::KEY_SET_PATH};
 
 /// Calls under way on one HTTP/2 connection. More wait at the caller.
 const STREAMS: u32 = 1024;
@@ -53,9 +53,11 @@ impl BackendPort {
 
     pub fn with_api(self, api: &Arc<Api>, key: &str) -> Self {
         let calls = http::routes(api).merge(grpc::routes(api));
+        let api = api.clone();
         Self {
             routes: self
                 .routes
+                .route(KEY_SET_PATH, get(async move || api.key_set().map(Json).map_err(Failure)))
                 .merge(calls.route_layer(from_fn_with_state(Arc::from(key), check_key))),
         }
     }

@@ -1,8 +1,23 @@
-//! Players' tokens: JWTs signed with HS256.
+//! Players' tokens: JWTs that a studio signs, and those that Tidings issues to its own accounts.
 
+mod jwks;
+
+use aws_lc_rs::{
+    hmac,
+    signature::{Ed25519KeyPair, KeyPair},
+};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use futures_util::future::OptionFuture;
 use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, Validation, errors::ErrorKind};
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, json};
 use tidings_proto::{Code, Error, Micros};
+
+pub(crate) use self::jwks::Jwks;
+use crate::{Api, social::DEFAULT_GAME};
+
+const MALFORMED: &str =
+    "is not a JWT with a text `sub`, a number `exp` and lists for `read` and `write`";
 
 /// Some libraries set `nbf` to the present, by a clock that may be a little ahead of the server's.
 const NBF_LEEWAY_SECONDS: f64 = 60.0;
@@ -10,7 +25,10 @@ const NBF_LEEWAY_SECONDS: f64 = 60.0;
 pub struct Tokens {
     signing: EncodingKey,
     checking: DecodingKey,
-    validation: Validation,
+    issuing: EncodingKey,
+    checking_issued: DecodingKey,
+    key_id: String,
+    public: String,
 }
 
 /// In `read` and `write`, a final `*` matches any ending.
@@ -22,6 +40,19 @@ pub struct Claims {
     pub exp: f64,
     #[serde(default, skip_serializing)]
     pub nbf: f64,
+    #[serde(
+        serialize_with = "whole_past_seconds",
+        skip_serializing_if = "Option::is_none",
+        default
+    )]
+    pub iat: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub game: Option<String>,
+    /// When Tidings issued it, by the clock of the player's record.
+    #[serde(rename = "tidings_stamp", skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Micros>,
+    #[serde(rename = "tidings_device", skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     #[serde(default, deserialize_with = "list_or_null", skip_serializing_if = "Vec::is_empty")]
     pub read: Vec<String>,
     #[serde(default, deserialize_with = "list_or_null", skip_serializing_if = "Vec::is_empty")]
@@ -31,41 +62,78 @@ pub struct Claims {
 impl Tokens {
     pub fn new(secret: &str) -> Result<Self, Error> {
         let unusable = |_| Error::invalid("the token secret is empty");
-        let mut validation = Validation::new(Algorithm::HS256);
-        // Times are judged below, by the server's own clock.
-        (validation.validate_exp, validation.validate_aud) = (false, false);
-        validation.required_spec_claims.clear();
+        // Derived, so that a cluster has one key without another secret to share.
+        let derivation = hmac::Key::new(hmac::HMAC_SHA256, secret.as_bytes());
+        let seed = hmac::sign(&derivation, b"tidings signing key");
+        let pair = Ed25519KeyPair::from_seed_unchecked(seed.as_ref()).expect("it has 32 bytes");
+        let private = pair.to_pkcs8v1().expect("the key has its seed");
+        let public = URL_SAFE_NO_PAD.encode(pair.public_key());
         Ok(Self {
             signing: EncodingKey::from_secret(secret.as_bytes()).map_err(unusable)?,
             checking: DecodingKey::from_secret(secret.as_bytes()).map_err(unusable)?,
-            validation,
+            issuing: EncodingKey::from_ed_der(private.as_ref()),
+            checking_issued: DecodingKey::from_ed_der(pair.public_key().as_ref()),
+            key_id: format!("tidings-{}", &public[..8]),
+            public,
         })
     }
 
+    /// With HS256, as a backend would.
     pub fn sign(&self, claims: &Claims) -> String {
         jsonwebtoken::encode(&Header::new(Algorithm::HS256), claims, &self.signing)
             .expect("the key is one for HS256, and claims are plain JSON")
     }
 
-    pub fn verify(&self, token: &str, now: Micros) -> Result<Claims, Error> {
-        let refused = |why: &str| Error::new(Code::Unauthenticated, format!("the token {why}"));
-        let decoded = jsonwebtoken::decode::<Claims>(token, &self.checking, &self.validation);
-        let claims = decoded.map(|decoded| decoded.claims).map_err(|error| match error.kind() {
-            ErrorKind::InvalidSignature => refused("was not signed with this server's secret"),
-            ErrorKind::InvalidAlgorithm => refused("is not signed with HS256"),
-            _ => refused(
-                "is not a JWT with a text `sub`, a number `exp` and lists for `read` and `write`",
-            ),
-        })?;
-        if claims.sub.is_empty() {
-            Err(refused("has an empty `sub`"))
-        } else if claims.expires_at() <= now {
-            Err(Error::new(Code::TokenExpired, "the token has expired"))
-        } else if to_micros(claims.nbf - NBF_LEEWAY_SECONDS) > now {
-            Err(refused("is not valid yet"))
-        } else {
-            Ok(claims)
+    /// With EdDSA, so that game servers can verify it without being able to make one.
+    pub(crate) fn issue(&self, claims: &Claims) -> String {
+        let mut header = Header::new(Algorithm::EdDSA);
+        header.kid = Some(self.key_id.clone());
+        jsonwebtoken::encode(&header, claims, &self.issuing)
+            .expect("the key is one for EdDSA, and claims are plain JSON")
+    }
+
+    pub(crate) fn public_key(&self) -> Value {
+        let (x, kid) = (&self.public, &self.key_id);
+        json!({"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "x": x, "kid": kid})
+    }
+
+    pub(crate) fn verify(
+        &self,
+        token: &str,
+        studio: Option<&Jwks>,
+        now: Micros,
+    ) -> Result<Claims, Error> {
+        let header = jsonwebtoken::decode_header(token).map_err(|_| refused(MALFORMED))?;
+        let is_issued = header.alg == Algorithm::EdDSA && header.kid.as_ref() == Some(&self.key_id);
+        if is_issued {
+            return check(token, &self.checking_issued, &validation(Algorithm::EdDSA), now);
         }
+        let claims = match studio {
+            Some(studio) if header.alg != Algorithm::HS256 => studio.verify(token, &header, now),
+            _ => check(token, &self.checking, &validation(Algorithm::HS256), now),
+        };
+        // Another issuer's claims of these names mean something else.
+        Ok(Claims { stamp: None, device: None, ..claims? })
+    }
+}
+
+impl Api {
+    pub(crate) fn verify(&self, token: &str) -> Result<Claims, Error> {
+        let claims = self.signer()?.verify(token, self.jwks.as_ref(), self.stamper.now())?;
+        let names = self.check_player("sub", &claims.sub).and(self.check_id("game", claims.game()));
+        names.map_err(|error| refused(&format!("has a bad claim: {}", error.message)))?;
+        Ok(claims)
+    }
+
+    /// The JWKS for the tokens that accounts are given.
+    pub(crate) fn key_set(&self) -> Result<Value, Error> {
+        let has_accounts = !self.features.social.games.is_empty();
+        let key = has_accounts.then(|| self.signer().map(Tokens::public_key)).transpose()?;
+        Ok(json!({"keys": Vec::from_iter(key)}))
+    }
+
+    pub(crate) async fn keep_keys(&self) {
+        OptionFuture::from(self.jwks.as_ref().map(Jwks::keep_fresh)).await;
     }
 }
 
@@ -73,6 +141,52 @@ impl Claims {
     pub fn expires_at(&self) -> Micros {
         to_micros(self.exp)
     }
+
+    /// Zero if the token does not say.
+    pub(crate) fn issued_at(&self) -> Micros {
+        self.stamp.or(self.iat.map(to_micros)).unwrap_or(0)
+    }
+
+    pub(crate) fn game(&self) -> &str {
+        self.game.as_deref().unwrap_or(DEFAULT_GAME)
+    }
+}
+
+/// Times are judged apart, by the server's own clock.
+fn validation(algorithm: Algorithm) -> Validation {
+    let mut validation = Validation::new(algorithm);
+    (validation.validate_exp, validation.validate_aud) = (false, false);
+    validation.required_spec_claims.clear();
+    validation
+}
+
+fn check(token: &str, key: &DecodingKey, rules: &Validation, now: Micros) -> Result<Claims, Error> {
+    let decoded = jsonwebtoken::decode::<Claims>(token, key, rules);
+    let claims = decoded.map(|decoded| decoded.claims).map_err(|error| match error.kind() {
+        ErrorKind::InvalidSignature => refused("was not signed with this server's secret"),
+        ErrorKind::InvalidAlgorithm => {
+            refused("is not signed with HS256 or a key that is known here")
+        }
+        ErrorKind::InvalidAudience
+        | ErrorKind::InvalidIssuer
+        | ErrorKind::MissingRequiredClaim(_) => {
+            refused("has another `aud` or `iss` than is configured")
+        }
+        _ => refused(MALFORMED),
+    })?;
+    if claims.sub.is_empty() {
+        Err(refused("has an empty `sub`"))
+    } else if claims.expires_at() <= now {
+        Err(Error::new(Code::TokenExpired, "the token has expired"))
+    } else if to_micros(claims.nbf.max(claims.iat.unwrap_or(0.0)) - NBF_LEEWAY_SECONDS) > now {
+        Err(refused("is not valid yet"))
+    } else {
+        Ok(claims)
+    }
+}
+
+fn refused(why: &str) -> Error {
+    Error::new(Code::Unauthenticated, format!("the token {why}"))
 }
 
 pub(crate) fn grants(patterns: &[String], topic: &str) -> bool {
@@ -94,6 +208,13 @@ fn whole_seconds<S: serde::Serializer>(seconds: &f64, serializer: S) -> Result<S
     serializer.serialize_u64(seconds.ceil() as u64)
 }
 
+fn whole_past_seconds<S: serde::Serializer>(
+    seconds: &Option<f64>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    seconds.map(|seconds| seconds as u64).serialize(serializer)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,7 +234,10 @@ mod tests {
     fn a_token_ends_at_its_expiry_exactly() {
         let tokens = Tokens::new("secret").unwrap();
         let token = tokens.sign(&Claims { sub: "p".into(), exp: 100.0, ..Claims::default() });
-        assert_eq!(tokens.verify(&token, 99_999_999).unwrap().sub, "p");
-        assert_eq!(tokens.verify(&token, 100_000_000).unwrap_err().code(), Code::TokenExpired);
+        assert_eq!(tokens.verify(&token, None, 99_999_999).unwrap().sub, "p");
+        assert_eq!(
+            tokens.verify(&token, None, 100_000_000).unwrap_err().code(),
+            Code::TokenExpired
+        );
     }
 }

@@ -37,6 +37,7 @@ pub struct WalletSettings {
 pub(crate) struct Applied<'a> {
     pub player: &'a str,
     pub seq: u64,
+    pub erasures: u32,
     /// One for each currency that it names.
     pub movements: Vec<Movement<'a>>,
 }
@@ -72,9 +73,18 @@ impl Api {
     }
 
     pub async fn wallet(&self, player: &str) -> Result<Wallet, Error> {
-        let Snapshot { seq, balances } = self.ask_wallet(player, Call::Get(())).await?;
+        let Snapshot { seq, balances, .. } = self.ask_wallet(player, Call::Get(())).await?;
         let text = balances.into_iter().map(|(currency, held)| (currency, held.amount.to_string()));
         Ok(Wallet { balances: text.collect(), seq })
+    }
+
+    pub(crate) async fn erase_wallet(&self, player: &str) -> Result<(), Error> {
+        loop {
+            let left: Snapshot = self.ask_wallet(player, Call::Erase(())).await?;
+            if left.seq == 0 && left.unswept == 0 {
+                return Ok(());
+            }
+        }
     }
 
     pub async fn wallet_history(
@@ -130,7 +140,7 @@ fn applied<'a>(ops: &'a [Checked], outcomes: &'a [Outcome]) -> impl Iterator<Ite
                 movement.change.saturating_add(change.amount.minor_units(change.places));
         }
         let movements = movements.into_values().collect();
-        Applied { player, seq: outcome.seq, movements }
+        Applied { player, seq: outcome.seq, erasures: outcome.erasures, movements }
     })
 }
 

@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tidings_api::{Boards, Counters, Features, Namespaces, WalletSettings};
+use tidings_api::{Boards, Counters, Features, Namespaces, SocialSettings, WalletSettings};
 use tidings_proto::Limits;
 
 pub use self::{environment::Secret, log::LogLevel};
@@ -45,6 +45,7 @@ pub struct Config {
     pub wallets: WalletSettings,
     pub counters: Counters,
     pub boards: Boards,
+    pub social: SocialSettings,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +77,7 @@ impl Default for Config {
             wallets: WalletSettings::default(),
             counters: Counters::new(),
             boards: Boards::new(),
+            social: SocialSettings::default(),
         }
     }
 }
@@ -96,6 +98,7 @@ impl Config {
             wallets: self.wallets.clone(),
             counters: self.counters.clone(),
             boards: self.boards.clone(),
+            social: self.social.clone(),
         }
     }
 
@@ -150,6 +153,7 @@ impl Config {
         for (name, board) in &self.boards {
             board.check(&self.wallets).map_err(|fault| anyhow!("boards.{name}.{fault}"))?;
         }
+        self.social.check().map_err(|fault| anyhow!("social.{fault}"))?;
         self.wallets.check().map_err(anyhow::Error::msg)?;
         for (name, namespace) in &self.namespaces.0 {
             ensure!(

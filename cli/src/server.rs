@@ -4,17 +4,17 @@ mod banner;
 mod routing;
 mod system;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::OptionFuture;
-use tidings_api::{Api, BackendPort, PlayerRules, Readiness, Tokens};
+use tidings_api::{Api, BackendPort, PlayerRules, Readiness, Secrets};
 use tidings_link::{Routers, TcpDialer, wire};
 use tidings_proto::SystemClock;
 use tidings_proxy::Proxy;
 use tidings_router::{Exit, LocalDialer};
-use tokio::{net::TcpListener, task::JoinSet};
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+use tokio_util::sync::CancellationToken;
 
 use self::routing::{LocalRouter, Storage};
 use crate::{
@@ -24,6 +24,9 @@ use crate::{
 
 /// Secrets shorter than this can be guessed offline from one token.
 const STRONG_SECRET_BYTES: usize = 32;
+
+/// How long a stopping proxy tries to report that its players have left. Its lease does the rest.
+const REPORTING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -65,12 +68,14 @@ struct Server {
     ports: Ports,
     router: Option<LocalRouter>,
     proxy: Option<Arc<Proxy>>,
+    api: Option<Arc<Api>>,
     routers: Option<Arc<Routers>>,
     stopping: CancellationToken,
     close_backend: CancellationToken,
     /// The proxy's and the backend port's. They end by themselves once told to.
     tasks: JoinSet<()>,
-    links: Option<AbortOnDropHandle<()>>,
+    /// The links and the API's own work. They end by being dropped.
+    background: JoinSet<()>,
 }
 
 impl Server {
@@ -88,7 +93,7 @@ impl Server {
         let link_secret =
             Secret::LinkSecret.read()?.map_or_else(|| folder.secret(Secret::ApiKey), Ok)?;
         let link_secret = wire::Secret::new(&link_secret);
-        let tokens = role.includes(Role::Proxy).then(|| tokens(&folder)).transpose()?;
+        let secrets = secrets(role, config)?;
         let api_key = role.includes(Role::Api).then(|| api_key(&folder)).transpose()?;
 
         let listen =
@@ -119,10 +124,11 @@ impl Server {
             routers: (role != Role::Router).then(|| routers(config, router.as_ref(), link_secret)),
             router,
             proxy: None,
+            api: None,
             stopping,
             close_backend: CancellationToken::new(),
             tasks: JoinSet::new(),
-            links: None,
+            background: JoinSet::new(),
         };
 
         let mut port = BackendPort::new(server.readiness());
@@ -132,20 +138,18 @@ impl Server {
                 config.limits.clone(),
                 config.namespaces.clone(),
                 config.features(),
+                &secrets,
                 Arc::new(SystemClock),
-            );
+            )?;
             if let Some(key) = api_key {
                 port = port.with_api(&api, &key);
             }
-            if let Some((tokens, listener)) = tokens.zip(client_port) {
-                server.start_proxy(
-                    config,
-                    PlayerRules { api, tokens },
-                    routers.clone(),
-                    listener,
-                )?;
+            if let Some(listener) = client_port {
+                server.start_proxy(config, PlayerRules(api.clone()), routers.clone(), listener)?;
             }
-            server.links = Some(AbortOnDropHandle::new(tokio::spawn(routers.run())));
+            server.api = Some(api.clone());
+            server.background.spawn(routers.run());
+            server.background.spawn(async move { api.run().await });
         }
         if let Some(listener) = backend_port {
             server.tasks.spawn(port.serve(listener, server.close_backend.clone()));
@@ -236,7 +240,10 @@ impl Server {
         OptionFuture::from(self.proxy.as_ref().map(|proxy| proxy.drain())).await;
         self.close_backend.cancel();
         self.tasks.join_all().await;
-        drop(self.links);
+        if let Some(api) = &self.api {
+            let _ = timeout(REPORTING_TIME, api.finish_reporting()).await;
+        }
+        drop(self.background);
         OptionFuture::from(self.router.map(LocalRouter::stop)).await;
         tracing::info!("stopped");
     }
@@ -253,14 +260,17 @@ fn routers(config: &Config, local: Option<&LocalRouter>, secret: wire::Secret) -
     }
 }
 
-fn tokens(folder: &DataFolder) -> Result<Tokens> {
-    let secret = folder.secret(Secret::TokenSecret)?;
-    if secret.len() < STRONG_SECRET_BYTES {
+fn secrets(role: Role, config: &Config) -> Result<Secrets> {
+    let issues_tokens = role.includes(Role::Api) && !config.social.games.is_empty();
+    let token = (role.includes(Role::Proxy) || issues_tokens)
+        .then(|| DataFolder(&config.data).secret(Secret::TokenSecret))
+        .transpose()?;
+    if token.as_ref().is_some_and(|secret| secret.len() < STRONG_SECRET_BYTES) {
         tracing::warn!(
             "the token secret is short enough to guess; use {STRONG_SECRET_BYTES} random bytes"
         );
     }
-    Ok(Tokens::new(&secret)?)
+    Ok(Secrets { token, moderation: Secret::ModerationSecret.read()? })
 }
 
 fn api_key(folder: &DataFolder) -> Result<String> {

@@ -4,6 +4,7 @@ mod batch;
 mod boards;
 mod counters;
 mod publisher;
+mod social;
 mod wallets;
 
 use std::{error::Error as _, iter, sync::Arc, time::Duration};

@@ -5,6 +5,7 @@ mod driver;
 mod event;
 mod options;
 mod session;
+mod social;
 mod socket;
 mod tokens;
 

@@ -12,6 +12,12 @@ pub use game::{
     Changes, Client, ClientEvent, ClientOptions, Events, Hole, PostError, Tokens, TopicCopy,
 };
 pub use tidings_proto::{
+    AccountCommand, ChatCommand, Credentials, Dismissal, FriendCommand, Friendship, Friendships,
+    GroupCommand, LoginRequest, Notification, Outcome, PlayerName, Promotion, PromotionName, Role,
+    account_command::Action as AccountAction, chat_command::Action as ChatAction,
+    friend_command::Action as FriendAction, group_command::Action as GroupAction,
+};
+pub use tidings_proto::{
     BoardEntry, Counter, Increment, IncrementResult, Ranking, RankingRequest, Score, ScoreResult,
     Season, increment_result::Status as IncrementStatus, score_result::Status as ScoreStatus,
 };

@@ -21,6 +21,32 @@ impl Error {
         Self::new(Code::Unavailable, message)
     }
 
+    pub fn denied(message: impl Into<String>) -> Self {
+        Self::new(Code::PermissionDenied, message)
+    }
+
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(Code::NotFound, message)
+    }
+
+    pub fn conflict(message: impl Into<String>) -> Self {
+        Self::new(Code::Conflict, message)
+    }
+
+    pub fn http_status(&self) -> u16 {
+        match self.code() {
+            Code::InvalidArgument => 400,
+            Code::Unauthenticated | Code::TokenExpired => 401,
+            Code::PermissionDenied => 403,
+            Code::NotFound => 404,
+            Code::Conflict => 409,
+            Code::LimitExceeded => 413,
+            Code::RateLimited => 429,
+            Code::Internal => 500,
+            Code::Unavailable => 503,
+        }
+    }
+
     /// Whether the same request may succeed later.
     pub fn is_retryable(&self) -> bool {
         matches!(self.code(), Code::Unavailable | Code::Internal)
@@ -52,6 +78,8 @@ impl From<Error> for tonic::Status {
             // What tonic itself answers to an oversized message.
             Code::LimitExceeded => tonic::Code::OutOfRange,
             Code::Unavailable => tonic::Code::Unavailable,
+            Code::Conflict => tonic::Code::FailedPrecondition,
+            Code::RateLimited => tonic::Code::ResourceExhausted,
         };
         Self::new(code, error.message)
     }
@@ -66,6 +94,11 @@ impl From<tonic::Status> for Error {
             tonic::Code::PermissionDenied => Code::PermissionDenied,
             tonic::Code::NotFound | tonic::Code::Unimplemented => Code::NotFound,
             tonic::Code::OutOfRange => Code::LimitExceeded,
+            tonic::Code::FailedPrecondition => Code::Conflict,
+            // With a source, it is the transport's own complaint.
+            tonic::Code::ResourceExhausted if std::error::Error::source(&status).is_none() => {
+                Code::RateLimited
+            }
             // Broken connections surface under several codes.
             _ => Code::Unavailable,
         };

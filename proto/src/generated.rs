@@ -11,18 +11,18 @@ pub mod tidings {
             include!(concat!(env!("OUT_DIR"), "/complete/tidings.v1.serde.rs"));
         }
 
-        // Written by hand so that a token cannot reach a log.
-        impl std::fmt::Debug for Connect {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct("Connect").finish_non_exhaustive()
-            }
+        /// So that a credential cannot reach a log.
+        macro_rules! hide_fields {
+            ($($message:ident),*) => {$(
+                impl std::fmt::Debug for $message {
+                    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                        f.debug_struct(stringify!($message)).finish_non_exhaustive()
+                    }
+                }
+            )*};
         }
 
-        impl std::fmt::Debug for Renew {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct("Renew").finish_non_exhaustive()
-            }
-        }
+        hide_fields!(Connect, Renew, LoginRequest, Credentials);
     }
 
     pub mod link {

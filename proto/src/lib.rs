@@ -2,6 +2,7 @@
 
 mod cell;
 mod clock;
+mod commands;
 mod error;
 mod event;
 mod generated;

@@ -38,13 +38,13 @@ fn outline(bytes: &[u8], format: Format) -> Result<(u32, usize), Error> {
     struct JsonOutline {
         #[serde(default)]
         id: u32,
-        #[serde(alias = "increment")]
+        #[serde(alias = "increment", alias = "follow")]
         post: Option<JsonPost>,
     }
 
     #[derive(Deserialize)]
     struct JsonPost {
-        #[serde(default, alias = "increments")]
+        #[serde(default, alias = "increments", alias = "topics")]
         events: Vec<IgnoredAny>,
     }
 
@@ -54,8 +54,8 @@ fn outline(bytes: &[u8], format: Format) -> Result<(u32, usize), Error> {
             (id, post.map_or(0, |post| post.events.len()))
         }
         Format::Protobuf => {
-            let FrameOutline { id, post, increment } = protobuf(bytes)?;
-            (id, post.iter().chain(&increment).map(|post| post.events.len()).sum())
+            let FrameOutline { id, post, increment, follow } = protobuf(bytes)?;
+            (id, [post, increment, follow].iter().flatten().map(|post| post.events.len()).sum())
         }
     })
 }

@@ -25,7 +25,7 @@ use tidings_proto::{Clock, Limits};
 
 use crate::{admission::Admission, connections::Connections, topics::Topics};
 pub use crate::{
-    rules::{Player, Rules},
+    rules::{OpenCall, Player, Rules},
     settings::Settings,
 };
 

@@ -1,11 +1,12 @@
 //! The client port: accepts sockets and upgrades them to WebSocket.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, net::IpAddr, sync::Arc};
 
 use bytes::Bytes;
-use http_body_util::Full;
+use futures_util::FutureExt;
+use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
-    Request, Response, StatusCode,
+    Method, Request, Response, StatusCode,
     body::Incoming,
     header::{CONTENT_TYPE, HeaderValue},
     server::conn::http1,
@@ -15,14 +16,17 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tidings_link::{accept, wire::Socket};
-use tidings_proto::{Code, Error, ErrorReply};
+use tidings_proto::{Error, ErrorReply};
 use tokio::{net::TcpListener, time::timeout};
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 
-use crate::{Proxy, connections::stopping, websocket};
+use crate::{OpenCall, Proxy, connections::stopping, websocket};
 
 /// An upgrade request's headers. Past it, the request is refused.
 const HEADER_BYTES: usize = 32 << 10;
+
+/// The body of an [`OpenCall`]. Past it, the request is refused.
+const BODY_BYTES: usize = 8 << 10;
 
 /// A backlog is better kept in the outbox, where it can be skipped, than in the kernel.
 #[cfg(target_os = "linux")]
@@ -36,16 +40,18 @@ impl Proxy {
             // This fails only on a socket that is already dead, as its first read will show.
             #[cfg(target_os = "linux")]
             let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_BACKLOG_BYTES);
-            self.accept(socket);
+            if let Ok(from) = socket.peer_addr() {
+                self.accept(socket, from.ip());
+            }
         }
     }
 
     /// Serves a socket on which the client is about to send its HTTP request.
-    pub fn accept(self: &Arc<Self>, socket: impl Socket) {
+    pub fn accept(self: &Arc<Self>, socket: impl Socket, from: IpAddr) {
         // Two tasks, so that the second does not keep the memory of the HTTP exchange.
         let proxy = self.clone();
         self.connections.tasks.spawn(async move {
-            let upgrade = timeout(proxy.settings.connect_timeout, proxy.upgrade(socket));
+            let upgrade = timeout(proxy.settings.connect_timeout, proxy.upgrade(socket, from));
             if let Some(Ok(Some((socket, unread)))) =
                 proxy.connections.draining.run_until_cancelled(upgrade).await
             {
@@ -54,10 +60,11 @@ impl Proxy {
         });
     }
 
-    async fn upgrade<S: Socket>(&self, socket: S) -> Option<(S, Vec<u8>)> {
+    async fn upgrade<S: Socket>(&self, socket: S, from: IpAddr) -> Option<(S, Vec<u8>)> {
         let upgrade = Mutex::new(None);
         let service = service_fn(|request| {
-            std::future::ready(Ok::<_, Infallible>(self.respond(request, &upgrade)))
+            self.respond(request, from, &upgrade)
+                .map(|response| Ok::<_, Infallible>(response.unwrap_or_else(refuse)))
         });
         let http = http1::Builder::new()
             .max_buf_size(HEADER_BYTES)
@@ -68,40 +75,55 @@ impl Proxy {
         Some((parts.io.into_inner(), parts.read_buf.to_vec()))
     }
 
-    fn respond(
+    async fn respond(
         &self,
         mut request: Request<Incoming>,
+        from: IpAddr,
         upgrade: &Mutex<Option<OnUpgrade>>,
-    ) -> Response<Full<Bytes>> {
-        let unavailable = StatusCode::SERVICE_UNAVAILABLE;
+    ) -> Result<Response<Full<Bytes>>, Error> {
         match request.uri().path() {
-            "/healthz" => Response::new("ok\n".into()),
-            "/readyz" if self.is_ready() => Response::new("ready\n".into()),
-            "/readyz" => refuse(unavailable, Error::unavailable("no router can be reached")),
-            "/v1/ws" if self.connections.is_draining() => refuse(unavailable, stopping()),
+            "/healthz" => Ok(Response::new("ok\n".into())),
+            "/readyz" if self.is_ready() => Ok(Response::new("ready\n".into())),
+            "/readyz" => Err(Error::unavailable("no router can be reached")),
+            "/v1/ws" if self.connections.is_draining() => Err(stopping()),
             "/v1/ws" if self.connections.tasks.len() > self.settings.connections => {
-                refuse(unavailable, Error::unavailable("this proxy has all the connections it may"))
+                Err(Error::unavailable("this proxy has all the connections it may"))
             }
-            "/v1/ws" => match create_response_with_body(&request, Full::default) {
-                Ok(response) => {
-                    *upgrade.lock() = Some(hyper::upgrade::on(&mut request));
-                    response
-                }
-                Err(error) => refuse(StatusCode::BAD_REQUEST, Error::invalid(error.to_string())),
-            },
-            _ => {
-                let hint = "this is the client port, with a WebSocket at /v1/ws; backends use the API port";
-                refuse(StatusCode::NOT_FOUND, Error::new(Code::NotFound, hint))
+            "/v1/ws" => {
+                let response = create_response_with_body(&request, Full::default)
+                    .map_err(|error| Error::invalid(error.to_string()))?;
+                *upgrade.lock() = Some(hyper::upgrade::on(&mut request));
+                Ok(response)
             }
+            _ => self.pass_on(request, from).await,
         }
+    }
+
+    async fn pass_on(
+        &self,
+        request: Request<Incoming>,
+        from: IpAddr,
+    ) -> Result<Response<Full<Bytes>>, Error> {
+        let (head, body) = request.into_parts();
+        let too_large = |_| Error::limit(format!("the body has more than {BODY_BYTES} bytes"));
+        let body = Limited::new(body, BODY_BYTES).collect().await.map_err(too_large)?;
+        let body = (head.method == Method::POST).then(|| body.to_bytes());
+        let hint = "this is the client port, with a WebSocket at /v1/ws; backends use the API port";
+        let answer = self.rules.answer(OpenCall { path: head.uri.path().into(), body, from });
+        Ok(json(answer.ok_or_else(|| Error::not_found(hint))?.await?))
     }
 }
 
-fn refuse(status: StatusCode, error: Error) -> Response<Full<Bytes>> {
-    let body =
-        serde_json::to_vec(&ErrorReply { error: Some(error) }).expect("its code is a known one");
-    let mut response = Response::new(body.into());
+fn refuse(error: Error) -> Response<Full<Bytes>> {
+    let status = StatusCode::from_u16(error.http_status()).expect("each code has a valid one");
+    let body = serde_json::to_vec(&ErrorReply { error: Some(error) });
+    let mut response = json(body.expect("its code is a known one"));
     *response.status_mut() = status;
+    response
+}
+
+fn json(body: Vec<u8>) -> Response<Full<Bytes>> {
+    let mut response = Response::new(body.into());
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }

@@ -1,6 +1,14 @@
 //! What waits to be sent to one client. Topics fill it; the connection's task empties it.
 
-use std::{collections::VecDeque, mem, sync::Arc, task::Waker};
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    task::Waker,
+};
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
@@ -17,6 +25,8 @@ const REPLY_BYTES: usize = 256 << 10;
 pub(crate) struct Outbox {
     format: Format,
     limit_bytes: usize,
+    /// A topic that grants this client access has changed.
+    is_alerted: AtomicBool,
     queue: Mutex<Queue>,
 }
 
@@ -42,7 +52,7 @@ pub(crate) enum Next {
 
 impl Outbox {
     pub fn new(format: Format, limit_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { format, limit_bytes, queue: Mutex::default() })
+        Arc::new(Self { format, limit_bytes, is_alerted: false.into(), queue: Mutex::default() })
     }
 
     pub fn format(&self) -> Format {
@@ -86,6 +96,16 @@ impl Outbox {
 
     pub fn cancel_call_backs(&self) {
         self.queue.lock().owing.clear();
+    }
+
+    /// Unlike a call back, it does not wait for room: a client that stops reading still loses access.
+    pub fn alert(&self) {
+        self.is_alerted.store(true, Ordering::Release);
+        wake(self.queue.lock());
+    }
+
+    pub fn take_alert(&self) -> bool {
+        self.is_alerted.load(Ordering::Relaxed) && self.is_alerted.swap(false, Ordering::Acquire)
     }
 
     pub fn close(&self, reason: Error) {

@@ -1,20 +1,24 @@
 //! One client's commands, whatever the transport. Replies go to its outbox.
 
+mod subscriptions;
+mod watches;
+
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
 use tidings_proto::{
-    ClientFrame, Code, Connected, Error, Micros, Pong, Renewed, Subscribe, Unsubscribed,
-    check_name, client_frame::Command, server_frame::Body,
+    ClientFrame, Code, Connected, Error, Micros, Pong, Renewed, Unsubscribed, check_name,
+    client_frame::Command, connect::Mode, server_frame::Body,
 };
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
+use self::{subscriptions::Subscriptions, watches::Watches};
 use crate::{
     Player, Proxy,
+    connections::stopping,
     decode::{Unreadable, decode},
     frame::{Format, Frame},
     outbox::Outbox,
-    topic::{Request, Slot, Topic},
 };
 
 /// A command under way.
@@ -31,7 +35,8 @@ pub(crate) struct Session {
     /// Its place among the proxy's connections.
     seat: usize,
     player: Box<dyn Player>,
-    subscriptions: BTreeMap<Arc<str>, (Arc<Topic>, Slot)>,
+    watches: Watches,
+    subscriptions: Subscriptions,
 }
 
 impl Session {
@@ -49,26 +54,42 @@ impl Session {
                 "the first frame must be connect",
             )));
         };
-        let player = proxy.rules.authenticate(&connect.token).map_err(refused)?;
+        let mut player = proxy.rules.authenticate(&connect).map_err(refused)?;
         let busy = || refused(Error::unavailable("too many clients are connecting; try again"));
         let wait = proxy.admission.book(Instant::now()).ok_or_else(busy)?;
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
+        let loading = Watches::load(&proxy, &outbox, &mut *player);
+        let loading = timeout(proxy.settings.connect_timeout, loading);
+        let watches = match proxy.connections.draining.run_until_cancelled(loading).await {
+            Some(Ok(watches)) => watches,
+            Some(Err(_)) => {
+                Err(Error::unavailable("the player's rights could not be read in time"))
+            }
+            None => Err(stopping()),
+        };
+        let watches = watches.map_err(refused)?;
         let seat = proxy.connections.add(outbox.clone()).map_err(refused)?;
-        let session = Self { proxy, outbox, seat, player, subscriptions: BTreeMap::new() };
+        player.arrive();
+        let subscriptions = Subscriptions::default();
+        let mut session = Self { proxy, outbox, seat, player, watches, subscriptions };
         let connected = Connected {
             player: session.player.id().to_owned(),
             expires_in_ms: millis(session.token_life()),
             heartbeat_ms: millis(session.proxy.settings.heartbeat),
         };
         session.reply(id, Ok(Body::Connected(connected)));
+        if connect.mode() == Mode::Automatic {
+            session.begin_following(Vec::new());
+        }
         Ok(session)
     }
 
     /// An error closes the connection.
     pub fn handle(&mut self, frame: &[u8], format: Format) -> Result<Option<Job>, Error> {
         self.check_token()?;
+        self.review_rights()?;
         let (id, result) = match decode(frame, format, &self.proxy.limits) {
             Ok(ClientFrame { id, command: Some(command) }) => (id, self.carry_out(id, command)),
             Ok(ClientFrame { id: 0, command: None }) => return Err(no_command()),
@@ -82,13 +103,14 @@ impl Session {
         }))
     }
 
-    /// Call this when the outbox asks for it.
-    pub fn catch_up(&mut self, topic: &Topic) {
-        let Some((topic, slot)) = self.subscriptions.get(&topic.name) else { return };
-        let (name, result) = (topic.name.clone(), topic.lock().catch_up(*slot));
-        if let Err(error) = result {
-            self.end_subscription(&name, error);
+    /// Call this whenever the connection wakes, before it sends. An error closes the connection.
+    pub fn review_rights(&mut self) -> Result<(), Error> {
+        if self.outbox.take_alert()
+            && self.watches.review(&self.proxy, &self.outbox, &mut *self.player)?
+        {
+            self.match_rights(BTreeMap::new());
         }
+        Ok(())
     }
 
     pub fn expires_at(&self) -> Micros {
@@ -114,6 +136,7 @@ impl Session {
             Command::Ping(_) => Body::Pong(Pong {}),
             Command::Renew(renew) => self.renew(&renew.token)?,
             Command::Subscribe(subscribe) => return self.subscribe(id, subscribe).map(|()| None),
+            Command::Follow(follow) => return self.follow(id, follow).map(|()| None),
             Command::Unsubscribe(unsubscribe) => {
                 check_name("topic", &unsubscribe.topic, &self.proxy.limits)?;
                 self.withdraw(&unsubscribe.topic);
@@ -134,63 +157,10 @@ impl Session {
         Ok(None)
     }
 
-    fn subscribe(&mut self, id: u32, Subscribe { topic, version }: Subscribe) -> Result<(), Error> {
-        check_name("topic", &topic, &self.proxy.limits)?;
-        self.player.check_read(&topic)?;
-        self.withdraw(&topic);
-        let limit = self.proxy.limits.subscriptions;
-        if self.subscriptions.len() >= limit {
-            return Err(Error::limit(format!("a connection may have {limit} subscriptions")));
-        }
-        let window = self.proxy.rules.window(&topic);
-        let (topic, slot) =
-            self.proxy.topics.subscribe(&topic, window, &self.outbox, Request { id, version })?;
-        self.subscriptions.insert(topic.name.clone(), (topic, slot));
-        Ok(())
-    }
-
     fn renew(&mut self, token: &str) -> Result<Body, Error> {
-        let player = self.proxy.rules.authenticate(token)?;
-        if player.id() != self.player.id() {
-            return Err(Error::new(Code::PermissionDenied, "the new token is for another player"));
-        }
-        self.player = player;
-        let denial = |name: &Arc<str>| Some((name.clone(), self.player.check_read(name).err()?));
-        for (name, error) in self.subscriptions.keys().filter_map(denial).collect::<Vec<_>>() {
-            self.end_subscription(&name, error);
-        }
+        self.player.renew(token)?;
+        self.match_rights(BTreeMap::new());
         Ok(Body::Renewed(Renewed { expires_in_ms: millis(self.token_life()) }))
-    }
-
-    /// Ends a subscription at the client's wish.
-    fn withdraw(&mut self, name: &str) {
-        if let Some(id) = self.remove(name) {
-            self.reply(
-                id,
-                Err(Error::unavailable("a later command for this topic took its place")),
-            );
-        }
-    }
-
-    /// Ends a subscription against the client's wish.
-    fn end_subscription(&mut self, name: &str, error: Error) {
-        match self.remove(name) {
-            Some(id) => self.reply(id, Err(error)),
-            None => {
-                let notice = Unsubscribed {
-                    topic: name.into(),
-                    code: Some(error.code),
-                    reason: error.message,
-                };
-                self.reply(0, Ok(Body::Unsubscribed(notice)));
-            }
-        }
-    }
-
-    /// Returns the id of its `subscribe` command if that has not been answered.
-    fn remove(&mut self, name: &str) -> Option<u32> {
-        let (topic, slot) = self.subscriptions.remove(name)?;
-        topic.lock().unsubscribe(slot)
     }
 
     fn reply(&self, id: u32, result: Result<Body, Error>) {
@@ -202,9 +172,6 @@ impl Drop for Session {
     fn drop(&mut self) {
         // All at once, which spares each subscription a search for its own.
         self.outbox.cancel_call_backs();
-        for (topic, slot) in self.subscriptions.values() {
-            topic.lock().unsubscribe(*slot);
-        }
         self.proxy.connections.remove(self.seat);
     }
 }

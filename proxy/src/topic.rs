@@ -127,11 +127,29 @@ impl State {
     /// Returns the id of the `subscribe` command if that has not been answered.
     pub fn unsubscribe(&mut self, slot: Slot) -> Option<u32> {
         let unanswered = self.audience.remove(slot);
-        if self.audience.is_empty() {
-            self.idle_since.get_or_insert_with(Instant::now);
-            self.replan.notify_one();
-        }
+        self.idle_if_empty();
         unanswered
+    }
+
+    /// The outbox is alerted to each change, and sent nothing.
+    pub fn watch(&mut self, outbox: &Arc<Outbox>) -> Result<Slot, Error> {
+        self.feed.refusal.clone().map_or(Ok(()), Err)?;
+        self.idle_since = None;
+        self.replan_if_due();
+        Ok(self.audience.add_watcher(outbox.clone()))
+    }
+
+    pub fn unwatch(&mut self, slot: Slot) {
+        self.audience.remove_watcher(slot);
+        self.idle_if_empty();
+    }
+
+    /// All the cells, if the topic is loaded and is not as it was at `seen`.
+    pub fn news_since(&self, seen: &mut Option<u64>) -> Result<Option<Vec<Cell>>, Error> {
+        let Feed { replica, seq, refusal, .. } = &self.feed;
+        refusal.clone().map_or(Ok(()), Err)?;
+        let is_news = replica.version().is_some() && seen.replace(*seq) != Some(*seq);
+        Ok(is_news.then(|| replica.cells().collect()))
     }
 
     /// Serves a subscriber whose outbox has room again. An error ends its subscription.
@@ -295,6 +313,13 @@ impl State {
     fn set_stale(&mut self, is_stale: bool) {
         if std::mem::replace(&mut self.feed.is_stale, is_stale) != is_stale {
             self.audience.serve_all(&mut self.feed);
+        }
+    }
+
+    fn idle_if_empty(&mut self) {
+        if self.audience.is_empty() {
+            self.idle_since.get_or_insert_with(Instant::now);
+            self.replan.notify_one();
         }
     }
 

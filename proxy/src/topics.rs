@@ -19,8 +19,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Settings,
     memory::{CLOSED, CROWDED, Memory},
-    outbox::Outbox,
-    topic::{Request, Slot, Topic},
+    topic::{Slot, State, Topic},
 };
 
 /// Reads under way that a client is waiting for. More wait their turn.
@@ -92,18 +91,18 @@ impl Topics {
         self.stopped.cancel();
     }
 
-    pub fn subscribe(
+    /// Opens the topic if need be, and takes a place in it.
+    pub fn join(
         self: &Arc<Self>,
         name: &str,
         window: Option<usize>,
-        outbox: &Arc<Outbox>,
-        request: Request,
+        take_place: impl FnOnce(&mut State) -> Result<Slot, Error>,
     ) -> Result<(Arc<Topic>, Slot), Error> {
         loop {
             let topic = self.get(name).map_or_else(|| self.open(name, window), Ok)?;
             let mut state = topic.lock();
             if !state.is_evicted {
-                let slot = state.subscribe(outbox.clone(), request)?;
+                let slot = take_place(&mut state)?;
                 drop(state);
                 return Ok((topic, slot));
             }

@@ -180,6 +180,7 @@ impl<S: Socket> Connection<'_, S> {
             }
             let has_more_input = input?;
             self.outbox.watch(cx.waker())?;
+            self.session.review_rights()?;
             self.send_output(cx)?;
             if !(has_more_input && self.wants_input()) {
                 return Ok(!has_more_input);

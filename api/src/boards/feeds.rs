@@ -23,7 +23,7 @@ pub(crate) struct Fed<'a> {
 
 pub(crate) enum Source<'a> {
     /// Its scores have receipts, by the wallet's `seq`.
-    Currency { name: &'a str, seq: u64 },
+    Currency { name: &'a str, seq: u64, erasures: u32 },
     /// Points only rise, so they tell a repeat themselves. That spares a receipt for each click,
     /// and holds even if write-behind loses an increment that is then sent again.
     Counter { name: &'a str, at: Micros, defer: Option<Duration> },
@@ -31,11 +31,11 @@ pub(crate) enum Source<'a> {
 
 impl<'a> Fed<'a> {
     pub fn from_wallet(
-        Applied { player, seq, movements }: Applied<'a>,
+        Applied { player, seq, erasures, movements }: Applied<'a>,
     ) -> impl Iterator<Item = Self> {
         movements.into_iter().map(move |movement| Self {
             player,
-            source: Source::Currency { name: movement.currency, seq },
+            source: Source::Currency { name: movement.currency, seq, erasures },
             change: movement.change,
             total: movement.balance,
         })
@@ -58,9 +58,9 @@ impl<'a> Fed<'a> {
             ..Submit::default()
         };
         Some(match self.source {
-            Source::Currency { seq, .. } => {
+            Source::Currency { seq, erasures, .. } => {
                 // No caller's id has the byte 0xFF.
-                let id = [b"\xff", &seq.to_be_bytes()[..]].concat();
+                let id = [b"\xff", &seq.to_be_bytes()[..], &erasures.to_be_bytes()].concat();
                 (Submit { id, version: (mode != Mode::Sum).then_some(seq), ..submit }, None)
             }
             Source::Counter { at, defer, .. } => {
@@ -98,6 +98,9 @@ impl Api {
                     }
                 }
             }
+        }
+        for (board, ..) in fed.iter().filter(|_| !requests.is_empty()) {
+            self.list_board(board).await?;
         }
         // A board that refuses, being closed or full, must not make the operation look failed.
         let answers: Vec<Answer> = self.operate(requests).await?;

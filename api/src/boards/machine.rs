@@ -142,6 +142,9 @@ impl BoardMachine {
         at: Micros,
         rows: &Rows<'_>,
     ) -> Result<Result<Answer, Error>, StoreError> {
+        if let Some(Call::Erase(player)) = &request.call {
+            return self.erase(player, rows).await.map(|()| Ok(Answer::default()));
+        }
         let fed_at = if let Some(Call::Submit(submit)) = &request.call { submit.at } else { None };
         let at = fed_at.unwrap_or(at);
         let is_early = fed_at.is_some_and(|at| at < self.board.opened_at);
@@ -183,7 +186,9 @@ impl BoardMachine {
                 (self.board.current, self.board.opened_at) = (name.clone(), at);
             }
             Some(Call::Open(())) => {}
-            None => return Ok(Err(Error::invalid("this router does not know the call"))),
+            Some(Call::Erase(_)) | None => {
+                return Ok(Err(Error::invalid("this router does not know the call")));
+            }
         }
         let season = &self.seasons[&name];
         answer.season = tidings_proto::Season {
@@ -192,6 +197,19 @@ impl BoardMachine {
             name,
         };
         Ok(Ok(answer))
+    }
+
+    /// Only the seasons that hold the player are loaded.
+    async fn erase(&mut self, player: &str, rows: &Rows<'_>) -> Result<(), StoreError> {
+        for name in Season::holding(player, rows).await? {
+            self.open(&name, rows).await?;
+        }
+        self.seasons.values_mut().for_each(|season| season.remove(player));
+        // At once, since nothing else may come to publish the top without the player.
+        if self.top.leaders.iter().any(|leader| leader.entry.player == player) {
+            (self.top_holds_until, self.top.published_at) = (0, 0);
+        }
+        Ok(())
     }
 
     fn submit(

@@ -58,7 +58,7 @@ pub(super) struct Request {
     /// Empty for the current one.
     #[prost(string, tag = "2")]
     pub season: String,
-    #[prost(oneof = "Call", tags = "3, 4, 5, 6, 7")]
+    #[prost(oneof = "Call", tags = "3, 4, 5, 6, 7, 8")]
     pub call: Option<Call>,
 }
 
@@ -74,6 +74,9 @@ pub(super) enum Call {
     Open(()),
     #[prost(message, tag = "7")]
     Close(()),
+    /// A player, from every season.
+    #[prost(string, tag = "8")]
+    Erase(String),
 }
 
 /// A repeat is told by its id or, from a counter, by its version.

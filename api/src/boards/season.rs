@@ -81,6 +81,30 @@ impl Season {
         Ok(season)
     }
 
+    /// The stored seasons that the player is in.
+    pub async fn holding(player: &str, rows: &Rows<'_>) -> Result<Vec<String>, StoreError> {
+        let mut scan = Scan { group: season_key("").group, limit: SCAN_ROWS, ..Scan::default() };
+        let (mut names, mut keys) = (Vec::new(), Vec::new());
+        loop {
+            let page = rows.scan(&scan).await?;
+            for (name, row) in &page {
+                let name = String::from_utf8_lossy(name);
+                for group in 0..decode::<SeasonRow>(row)?.entrants.div_ceil(GROUP_PLAYERS) {
+                    let key = Bytes::copy_from_slice(player.as_bytes());
+                    keys.push(RowKey { group: group_of(&name, group as u32), key });
+                    names.push(name.to_string());
+                }
+            }
+            scan.after =
+                page.last().filter(|_| page.len() == SCAN_ROWS).map(|(key, _)| key.clone());
+            if scan.after.is_none() {
+                break;
+            }
+        }
+        let found = names.into_iter().zip(rows.get(&keys).await?);
+        Ok(found.filter_map(|(name, row)| row.map(|_| name)).collect())
+    }
+
     pub fn len(&self) -> usize {
         self.players.len()
     }

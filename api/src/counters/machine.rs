@@ -44,6 +44,7 @@ pub(crate) struct CounterMachine {
 struct Player {
     /// In order of name.
     counters: Vec<Held>,
+    is_erased: bool,
     used_at: Micros,
     bytes: usize,
 }
@@ -92,6 +93,7 @@ impl Machine for CounterMachine {
 
         let answer = |(request, operation): (&Request, &Operation)| match &request.add {
             Some(add) => self.add(&request.player, add, operation, &recalled).encode_to_vec(),
+            None if request.erase => self.erase(&request.player).encode_to_vec(),
             None => self.players[&request.player].readings().encode_to_vec(),
         };
         Ok(requests.iter().zip(operations).map(answer).map(Bytes::from).collect())
@@ -128,7 +130,12 @@ impl CounterMachine {
             let row: PlayerRow = decode(&row.unwrap_or_default())?;
             let counters =
                 row.counters.into_iter().map(|row| Held { tally: Tally::new(row), change: None });
-            let mut player = Player { counters: counters.collect(), used_at: rows.now, bytes: 0 };
+            let mut player = Player {
+                counters: counters.collect(),
+                is_erased: false,
+                used_at: rows.now,
+                bytes: 0,
+            };
             player.recount(name, &mut self.bytes);
             self.players.insert(name.into(), player);
         }
@@ -211,6 +218,14 @@ impl CounterMachine {
         answer
     }
 
+    /// Its receipts' chunks are left to expire.
+    fn erase(&mut self, name: &str) -> Readings {
+        let player = self.players.get_mut(name).expect("it was just loaded");
+        (player.counters, player.is_erased) = (Vec::new(), true);
+        self.touched.insert(name.into());
+        Readings::default()
+    }
+
     fn tally(&mut self, player: &str, counter: &str) -> Option<&mut Tally> {
         let player = self.players.get_mut(player)?;
         let place = player.place_of(counter).ok()?;
@@ -276,7 +291,10 @@ impl Player {
     }
 
     fn seal(&mut self, name: &str, draft: &mut Draft) {
-        let (mut cells, mut has_changed) = (Vec::new(), false);
+        let mut has_changed = std::mem::take(&mut self.is_erased);
+        // Just before this entry, whose own cells are those of counters begun since.
+        let wipe = Some(draft.number - 1).filter(|&ts| has_changed && ts > 0);
+        let mut cells = Vec::from_iter(wipe.map(Cell::delete_topic));
         for Held { tally, change } in &mut self.counters {
             let Some(change) = change.take_if(|change| draft.flush || !change.is_deferred) else {
                 continue;
@@ -304,7 +322,7 @@ impl Player {
             self.stored().for_each(|row| prost::encoding::message::encode(1, row, &mut value));
             draft.rows.push(Row {
                 key: player_key(name),
-                value: Some(value.into()),
+                value: (!value.is_empty()).then(|| value.into()),
                 expires_at: None,
             });
         }

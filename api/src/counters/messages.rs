@@ -8,13 +8,16 @@ use tidings_proto::{Micros, increment_result::Status};
 /// The bit that sets a player's ids apart, so that they cannot use up one that a backend will send.
 pub(super) const BY_PLAYER: u64 = 1 << 63;
 
-/// Without `add`, it asks for [`Readings`].
+/// Without `add`, it is answered by [`Readings`].
 #[derive(Clone, Message)]
 pub(super) struct Request {
     #[prost(string, tag = "1")]
     pub player: String,
     #[prost(message, optional, tag = "2")]
     pub add: Option<Add>,
+    /// Removes all of the player's counters.
+    #[prost(bool, tag = "3")]
+    pub erase: bool,
 }
 
 #[derive(Clone, Message)]

@@ -11,20 +11,29 @@ use crate::journals::decode;
 /// The operations in one group, which is read whole. The next begins a new group.
 const GROUP_RECORDS: u64 = 256;
 
+/// The groups that one step of an erasure deletes.
+const SWEPT_GROUPS: usize = 16;
+
 /// The records are consecutive.
-pub(super) fn pack(records: Vec<Record>, rows: &mut Vec<Row>) {
+pub(super) fn pack(records: Vec<Record>, erasures: u32, rows: &mut Vec<Row>) {
     let mut records = records.into_iter();
     while let Some(first) = records.as_slice().first().map(|record| record.seq) {
         let room = (GROUP_RECORDS - first % GROUP_RECORDS) as usize;
         let row = Excerpt { records: records.by_ref().take(room).collect(), next: None };
-        let key = RowKey { group: group_of(first), key: first.to_be_bytes().to_vec().into() };
+        let key =
+            RowKey { group: group_of(first, erasures), key: first.to_be_bytes().to_vec().into() };
         rows.push(Row { key, value: Some(row.encode_to_vec().into()), expires_at: None });
     }
 }
 
 /// Reads among the first `stored` records. One that is missing is left for `verify` to report:
 /// here it may only mean that another router is ahead, and this round will be repeated.
-pub(super) async fn read(span: Span, stored: u64, rows: &Rows<'_>) -> Result<Excerpt, StoreError> {
+pub(super) async fn read(
+    span: Span,
+    stored: u64,
+    erasures: u32,
+    rows: &Rows<'_>,
+) -> Result<Excerpt, StoreError> {
     let Span { after, descending, max_records, max_bytes } = span;
     let mut left = match (descending, after) {
         (false, _) => after.saturating_add(1)..=stored,
@@ -35,7 +44,7 @@ pub(super) async fn read(span: Span, stored: u64, rows: &Rows<'_>) -> Result<Exc
     for count in 1.. {
         let Some(seq) = (if descending { left.next_back() } else { left.next() }) else { break };
         if group.0 != Some(seq / GROUP_RECORDS) {
-            group = (Some(seq / GROUP_RECORDS), read_group(seq, rows).await?);
+            group = (Some(seq / GROUP_RECORDS), read_group(seq, erasures, rows).await?);
         }
         if let Ok(place) = group.1.binary_search_by_key(&seq, |record| record.seq) {
             bytes += group.1[place].encoded_len();
@@ -66,8 +75,29 @@ pub(super) fn entry_of(record: &Record) -> Result<WalletEntry, Error> {
     })
 }
 
-async fn read_group(seq: u64, rows: &Rows<'_>) -> Result<Vec<Record>, StoreError> {
-    let scan = Scan { group: group_of(seq), limit: GROUP_RECORDS as usize, ..Scan::default() };
+/// Deletes the latest of the first `stored` records, and returns how many are left.
+pub(super) async fn sweep(
+    mut stored: u64,
+    erasures: u32,
+    rows: &Rows<'_>,
+    deletions: &mut Vec<Row>,
+) -> Result<u64, StoreError> {
+    for _ in 0..SWEPT_GROUPS {
+        if stored == 0 {
+            break;
+        }
+        let scan = scan_of(stored, erasures);
+        for (key, _) in rows.scan(&scan).await? {
+            let key = RowKey { group: scan.group.clone(), key };
+            deletions.push(Row { key, value: None, expires_at: None });
+        }
+        stored = (stored - stored % GROUP_RECORDS).saturating_sub(1);
+    }
+    Ok(stored)
+}
+
+async fn read_group(seq: u64, erasures: u32, rows: &Rows<'_>) -> Result<Vec<Record>, StoreError> {
+    let scan = scan_of(seq, erasures);
     let mut records = Vec::new();
     for (_, row) in rows.scan(&scan).await? {
         records.extend(decode::<Excerpt>(&row)?.records);
@@ -75,6 +105,10 @@ async fn read_group(seq: u64, rows: &Rows<'_>) -> Result<Vec<Record>, StoreError
     Ok(records)
 }
 
-fn group_of(seq: u64) -> Bytes {
-    [&b"h"[..], &(seq / GROUP_RECORDS).to_be_bytes()].concat().into()
+fn scan_of(seq: u64, erasures: u32) -> Scan {
+    Scan { group: group_of(seq, erasures), limit: GROUP_RECORDS as usize, ..Scan::default() }
+}
+
+fn group_of(seq: u64, erasures: u32) -> Bytes {
+    [&b"h"[..], &erasures.to_be_bytes(), &(seq / GROUP_RECORDS).to_be_bytes()].concat().into()
 }

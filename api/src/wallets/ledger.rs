@@ -27,14 +27,14 @@ impl Snapshot {
             }
         }
         self.seq += 1;
-        Outcome { status: Status::Applied.into(), balances, seq: self.seq }
+        Outcome { status: Status::Applied.into(), balances, seq: self.seq, erasures: self.erasures }
     }
 
     pub fn refuse(&self, order: &Order, status: Status) -> Outcome {
         let zero = |change: &Change| Decimal::default().fitted(change.places).unwrap_or_default();
         let balance = |change| self.held(change).unwrap_or_else(|| zero(change));
         let balances = order.changes.iter().map(balance).collect();
-        Outcome { status: status.into(), balances, seq: self.seq }
+        Outcome { status: status.into(), balances, seq: self.seq, erasures: self.erasures }
     }
 
     fn balances_after(&self, order: &Order) -> Result<Vec<Decimal>, Status> {

@@ -35,12 +35,16 @@ pub(crate) struct WalletMachine {
     records: Vec<Record>,
     /// This round had a repeat, whose first router may have died before it published.
     republish: bool,
+    /// Set by an erasure, to the rows that it deletes.
+    erased: Option<Vec<Row>>,
+    is_emptied: bool,
 }
 
 enum Step {
     Order { order: Order, encoded: Bytes, at: Micros, repeat_only: bool },
     Get,
     History(Span),
+    Erase,
 }
 
 #[async_trait]
@@ -59,7 +63,7 @@ impl Machine for WalletMachine {
         let ids: Vec<_> = steps.iter().filter_map(Step::id).collect();
         self.load(rows).await?;
         self.receipts.load(ids, rows).await?;
-        let stored = self.wallet.seq - self.records.len() as u64;
+        let (stored, erasures) = (self.stored(), self.wallet.erasures);
         let mut answers = Vec::with_capacity(steps.len());
         for step in steps {
             answers.push(match step {
@@ -68,7 +72,8 @@ impl Machine for WalletMachine {
                 }
                 Step::Get => encode(&self.wallet),
                 // As of the round's start, which is sound: no call in it has been answered yet.
-                Step::History(span) => encode(&history::read(span, stored, rows).await?),
+                Step::History(span) => encode(&history::read(span, stored, erasures, rows).await?),
+                Step::Erase => self.erase(rows).await.map(|()| encode(&self.wallet))?,
             });
         }
         Ok(answers)
@@ -77,15 +82,20 @@ impl Machine for WalletMachine {
     fn seal(&mut self, draft: &mut Draft) {
         self.receipts.seal(draft, RECEIPT_LIFE);
         let republish = mem::take(&mut self.republish);
-        if !self.records.is_empty() {
+        let erased = self.erased.take();
+        // Just before this entry, whose own cells are those of operations since.
+        let wipe = (mem::take(&mut self.is_emptied) && draft.number > 1).then(|| draft.number - 1);
+        if !self.records.is_empty() || erased.is_some() {
+            draft.rows.extend(erased.into_iter().flatten());
             let changed = self.wallet.balances.values_mut().filter(|balance| balance.ts == 0);
             changed.for_each(|balance| balance.ts = draft.number);
             let value = Some(encode(&self.wallet));
             draft.rows.push(Row { key: SNAPSHOT, value, expires_at: None });
-            history::pack(mem::take(&mut self.records), &mut draft.rows);
+            history::pack(mem::take(&mut self.records), self.wallet.erasures, &mut draft.rows);
         }
         let is_news = |(_, balance): &(_, &Balance)| republish || balance.ts == draft.number;
-        let cells: Vec<_> = self.wallet.balances.iter().filter(is_news).map(cell).collect();
+        let news = self.wallet.balances.iter().filter(is_news).map(cell);
+        let cells: Vec<_> = wipe.map(Cell::delete_topic).into_iter().chain(news).collect();
         if !cells.is_empty() {
             draft.posts.push(Post { topic: self.topic.clone(), cells });
         }
@@ -105,6 +115,25 @@ impl WalletMachine {
         if !self.is_loaded {
             let row = rows.get(&[SNAPSHOT]).await?.pop().flatten();
             (self.wallet, self.is_loaded) = (decode(&row.unwrap_or_default())?, true);
+        }
+        Ok(())
+    }
+
+    fn stored(&self) -> u64 {
+        self.wallet.seq - self.records.len() as u64
+    }
+
+    /// Each call empties the wallet, unless history from an earlier erasure is still to be deleted.
+    async fn erase(&mut self, rows: &Rows<'_>) -> Result<(), StoreError> {
+        if self.wallet.unswept == 0 && self.wallet.seq > 0 {
+            let (erasures, unswept) = (self.wallet.erasures + 1, self.stored());
+            self.wallet = Snapshot { erasures, unswept, ..Snapshot::default() };
+            (self.records, self.is_emptied) = (Vec::new(), true);
+            self.erased.get_or_insert_default();
+        }
+        if let Snapshot { erasures, unswept: unswept @ 1.., .. } = &mut self.wallet {
+            let deletions = self.erased.get_or_insert_default();
+            *unswept = history::sweep(*unswept, *erasures - 1, rows, deletions).await?;
         }
         Ok(())
     }
@@ -147,6 +176,7 @@ fn step_of(operation: &Operation) -> Result<Step, StoreError> {
         Some(Call::Apply(encoded)) => order(encoded, false),
         Some(Call::Recall(encoded)) => order(encoded, true),
         Some(Call::Get(())) => Ok(Step::Get),
+        Some(Call::Erase(())) => Ok(Step::Erase),
         Some(Call::History(span)) => Ok(Step::History(span)),
         None => Err(StoreError::Failed("this router does not know that wallet call".into())),
     }

@@ -9,7 +9,7 @@ use super::Decimal;
 
 #[derive(Message)]
 pub(super) struct Request {
-    #[prost(oneof = "Call", tags = "1, 2, 3, 4")]
+    #[prost(oneof = "Call", tags = "1, 2, 3, 4, 5")]
     pub call: Option<Call>,
 }
 
@@ -27,6 +27,9 @@ pub(super) enum Call {
     /// Answered by an [`Excerpt`].
     #[prost(message, tag = "4")]
     History(Span),
+    /// Empties the wallet and deletes some of its history. Answered by a [`Snapshot`].
+    #[prost(message, tag = "5")]
+    Erase(()),
 }
 
 /// A checked operation.
@@ -62,6 +65,8 @@ pub(super) struct Outcome {
     pub balances: Vec<Decimal>,
     #[prost(uint64, tag = "3")]
     pub seq: u64,
+    #[prost(uint32, tag = "4")]
+    pub erasures: u32,
 }
 
 /// All that a wallet holds. It is stored with every change, so loading replays nothing.
@@ -71,6 +76,12 @@ pub(super) struct Snapshot {
     pub seq: u64,
     #[prost(btree_map = "string, message", tag = "2")]
     pub balances: BTreeMap<String, Balance>,
+    /// Each starts `seq` and the history afresh.
+    #[prost(uint32, tag = "3")]
+    pub erasures: u32,
+    /// The history from before the last erasure is still stored up to this `seq`.
+    #[prost(uint64, tag = "4")]
+    pub unswept: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]

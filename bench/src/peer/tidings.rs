@@ -125,7 +125,7 @@ impl Peer for Tidings {
     }
 
     fn subscriber(&self, id: usize, topics: &[String]) -> Result<(Vec<Bytes>, Box<dyn Decoder>)> {
-        let connect = Command::Connect(Connect { token: self.token(id)? });
+        let connect = Command::Connect(Connect::bare(self.token(id)?));
         let subscribe = |topic: &String| {
             Command::Subscribe(Subscribe { topic: topic.clone(), version: String::new() })
         };

@@ -38,7 +38,11 @@ pub async fn run(bench: &Bench) -> Result<Table> {
 
 /// The times for overwritten topics, then those for quiet ones.
 async fn measure(server: &Tidings) -> Result<[Vec<f64>; 2]> {
-    let (client, _) = Client::connect(&server.websocket_url(), server.token(0)?)?;
+    let (client, _) = Client::connect_with(
+        &server.websocket_url(),
+        server.token(0)?,
+        tidings_client::ClientOptions { bare: true, ..Default::default() },
+    )?;
     for pair in 0..PAIRS {
         server.backend().post(cells(&format!("quiet:{pair}"), 1)).await?;
     }

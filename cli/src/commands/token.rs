@@ -17,6 +17,9 @@ use crate::{
 pub struct Token {
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     player: String,
+    /// The game that the player is in
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
+    game: Option<String>,
     /// A topic that the player may read; a final * matches any ending. Repeat it for more
     #[arg(long, value_name = "TOPIC")]
     read: Vec<String>,
@@ -31,8 +34,9 @@ pub struct Token {
     json: bool,
 }
 
-pub fn run(Token { player, read, write, ttl, json }: Token, config: &Config) -> Result<()> {
-    let claims = Claims { sub: player, exp: expiry_in(ttl), read, write, ..Claims::default() };
+pub fn run(Token { player, game, read, write, ttl, json }: Token, config: &Config) -> Result<()> {
+    let (iat, exp) = (Some(expiry_in(Duration::ZERO)), expiry_in(ttl));
+    let claims = Claims { sub: player, iat, exp, game, read, write, ..Claims::default() };
     let token = signer(config)?.sign(&claims);
     if json {
         print_json(&serde_json::json!({ "token": token, "claims": claims }))

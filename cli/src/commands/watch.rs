@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tidings_api::Claims;
-use tidings_client::{Changes, Client, ClientEvent, Events, Tokens, TopicCopy};
+use tidings_client::{Changes, Client, ClientEvent, ClientOptions, Events, Tokens, TopicCopy};
 
 use super::{token, url};
 use crate::{
@@ -43,7 +43,11 @@ pub async fn run(watch: Watch, config: &Config) -> Result<()> {
         Some(token) => Tokens::fixed(token),
         None => own_tokens(config, watch.topics.clone())?,
     };
-    let (client, events) = Client::connect(&url("ws", &address), tokens)?;
+    let (client, events) = Client::connect_with(
+        &url("ws", &address),
+        tokens,
+        ClientOptions { bare: true, ..ClientOptions::default() },
+    )?;
     let subscribe = async |topic| {
         client.subscribe(topic).await.with_context(|| format!("cannot watch {topic}"))
     };

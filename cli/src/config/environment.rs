@@ -20,10 +20,17 @@ pub enum Secret {
     TokenSecret,
     LinkSecret,
     CqlPassword,
+    ModerationSecret,
 }
 
 impl Secret {
-    const ALL: [Self; 4] = [Self::ApiKey, Self::TokenSecret, Self::LinkSecret, Self::CqlPassword];
+    const ALL: [Self; 5] = [
+        Self::ApiKey,
+        Self::TokenSecret,
+        Self::LinkSecret,
+        Self::CqlPassword,
+        Self::ModerationSecret,
+    ];
 
     pub fn variable(self) -> &'static str {
         match self {
@@ -31,6 +38,7 @@ impl Secret {
             Self::TokenSecret => "TIDINGS_TOKEN_SECRET",
             Self::LinkSecret => "TIDINGS_LINK_SECRET",
             Self::CqlPassword => "TIDINGS_CQL_PASSWORD",
+            Self::ModerationSecret => "TIDINGS_MODERATION_SECRET",
         }
     }
 

@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use tempfile::TempDir;
-use tidings_api::{Api, PlayerRules, Tokens};
+use tidings_api::{Api, PlayerRules, Secrets};
 use tidings_link::{Routers, Settings, TcpDialer, wire::Secret};
 use tidings_proto::{
     Cell, Limits, StatusRequest, SystemClock,
@@ -156,9 +156,10 @@ impl Rig {
             limits.clone(),
             Default::default(),
             Default::default(),
+            &Secrets { token: Some(TOKEN_SECRET.into()), moderation: None },
             clock.clone(),
         );
-        let rules = Arc::new(PlayerRules { api, tokens: Tokens::new(TOKEN_SECRET).unwrap() });
+        let rules = Arc::new(PlayerRules(api.unwrap()));
         let proxy = Proxy::new(Default::default(), limits, rules, routers.clone(), clock, 1);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("ws://{}/v1/ws", listener.local_addr().unwrap());

@@ -8,12 +8,17 @@ mod support;
 mod tokens;
 mod topics;
 
-use tidings_client::{Cell, Client, ClientEvent, Event, Events, ReadRequest};
+use tidings_client::{Cell, Client, ClientEvent, ClientOptions, Event, Events, ReadRequest};
 
 use self::support::{Server, token, until, within};
 
 fn connect(url: &str) -> (Client, Events) {
-    Client::connect(url, token("ann", &["*"], &["*"])).unwrap()
+    Client::connect_with(url, token("ann", &["*"], &["*"]), bare()).unwrap()
+}
+
+/// So that only the topics that a test asks for make events.
+fn bare() -> ClientOptions {
+    ClientOptions { bare: true, ..ClientOptions::default() }
 }
 
 fn put(topic: &str, key: &str, value: &str) -> Event {

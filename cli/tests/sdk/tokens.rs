@@ -36,7 +36,7 @@ async fn a_renewal_keeps_the_connection_and_ends_what_is_no_longer_granted() {
     let server = Server::start().await;
     let (tokens, _) =
         source(|n| if n == 0 { lasting(10, &["a", "b"]) } else { lasting(3600, &["a"]) });
-    let (client, mut events) = Client::connect(&server.ws_url(), tokens).unwrap();
+    let (client, mut events) = Client::connect_with(&server.ws_url(), tokens, bare()).unwrap();
     tokio::try_join!(client.subscribe("a"), client.subscribe("b")).unwrap();
 
     let seen = events_until(&mut events, |event| matches!(event, ClientEvent::Ended { .. })).await;
@@ -53,12 +53,13 @@ async fn a_renewal_keeps_the_connection_and_ends_what_is_no_longer_granted() {
 async fn an_expired_token_is_replaced() {
     let server = Server::start().await;
     let expired = token_for(Duration::ZERO, "ann", &["*"], &[]);
-    let (_fixed, mut events) = Client::connect(&server.ws_url(), expired.clone()).unwrap();
+    let (_fixed, mut events) =
+        Client::connect_with(&server.ws_url(), expired.clone(), bare()).unwrap();
     assert_eq!(failure(&mut events).await, Code::TokenExpired);
 
     let (tokens, given) =
         source(move |n| if n == 0 { expired.clone() } else { lasting(3600, &["*"]) });
-    let (client, _) = Client::connect(&server.ws_url(), tokens).unwrap();
+    let (client, _) = Client::connect_with(&server.ws_url(), tokens, bare()).unwrap();
     within("it loads", client.subscribe("t")).await.unwrap();
     assert_eq!(given.load(SeqCst), 2);
 }
@@ -70,7 +71,7 @@ async fn a_client_with_no_hope_of_a_good_token_says_so() {
     for (tokens, code) in
         [(forged, Code::Unauthenticated), (lasting(2, &["*"]).into(), Code::TokenExpired)]
     {
-        let (client, mut events) = Client::connect(&server.ws_url(), tokens).unwrap();
+        let (client, mut events) = Client::connect_with(&server.ws_url(), tokens, bare()).unwrap();
         assert_eq!(failure(&mut events).await, code);
         assert_eq!(client.subscribe("t").await.unwrap_err().code(), code);
     }
@@ -80,7 +81,7 @@ async fn a_client_with_no_hope_of_a_good_token_says_so() {
 async fn a_source_that_panics_leaves_nobody_waiting() {
     let (tokens, _) = source(|_| panic!("a fault in the game"));
     let (client, mut events) =
-        Client::connect(&format!("ws://{}", support::free_address()), tokens).unwrap();
+        Client::connect_with(&format!("ws://{}", support::free_address()), tokens, bare()).unwrap();
     assert_eq!(within("it fails", client.subscribe("t")).await.unwrap_err().code(), Code::Internal);
     assert_eq!(failure(&mut events).await, Code::Internal);
 }

@@ -139,7 +139,7 @@ async fn a_snapshot_past_16_mib_loads_and_a_topic_that_outgrows_its_limit_ends()
 #[tokio::test]
 async fn a_tick_of_thousands_of_updates_neither_drops_a_client_nor_hangs_one_that_never_reads() {
     let server = Server::start().await;
-    let options = ClientOptions { event_bytes: 10_000, ..ClientOptions::default() };
+    let options = ClientOptions { event_bytes: 10_000, ..bare() };
     let (deaf, mut unread) =
         Client::connect_with(&server.ws_url(), token("bob", &["*"], &["*"]), options).unwrap();
     let (client, mut events) = connect(&server.ws_url());
@@ -166,8 +166,7 @@ async fn a_mirror_built_from_events_ends_equal_to_the_store() {
     let server = Server::with_config(&format!("{WINDOWED}\n[proxy]\nhistory_bytes = 600")).await;
     let (backend, relay) = (server.backend(), Relay::to(&server.listen).await);
     let brisk = Duration::from_millis(20);
-    let options =
-        ClientOptions { first_backoff: brisk, longest_backoff: brisk, ..ClientOptions::default() };
+    let options = ClientOptions { first_backoff: brisk, longest_backoff: brisk, ..bare() };
     let (client, mut events) =
         Client::connect_with(&relay.ws_url(), token("ann", &["*"], &[]), options).unwrap();
     client.subscribe("room:1").await.unwrap();

@@ -108,7 +108,7 @@ pub async fn connected(server: &Server, format: Format) -> Socket {
 }
 
 pub fn connect(token: &str) -> Command {
-    Command::Connect(Connect { token: token.into() })
+    Command::Connect(Connect::bare(token.into()))
 }
 
 pub fn subscribe(topic: &str) -> Command {

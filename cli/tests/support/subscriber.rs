@@ -181,7 +181,7 @@ impl Subscriber {
     async fn connect(&mut self) -> Option<()> {
         let mut socket = Socket::open(&self.url, self.format).await.ok()?;
         self.last_id += 1;
-        let connect = Command::Connect(Connect { token: self.token.clone() });
+        let connect = Command::Connect(Connect::bare(self.token.clone()));
         socket.send(self.last_id, connect).await.ok()?;
         for (topic, copy) in &mut self.copies {
             (self.last_id, copy.ended) = (self.last_id + 1, None);

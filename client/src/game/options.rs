@@ -5,6 +5,10 @@ use tidings_proto::Limits;
 /// A client's limits, each with what happens past it.
 #[derive(Debug, Clone)]
 pub struct ClientOptions {
+    /// For tools and servers: the player is not shown as online, and nothing is followed unasked.
+    pub bare: bool,
+    /// Shown to friends, such as `phone`.
+    pub device: String,
     /// The ceiling of the first delay before reconnecting. It doubles with each failure.
     pub first_backoff: Duration,
     /// The ceiling doubles no further than this.
@@ -27,6 +31,8 @@ pub struct ClientOptions {
 impl Default for ClientOptions {
     fn default() -> Self {
         Self {
+            bare: false,
+            device: String::new(),
             first_backoff: Duration::from_millis(500),
             longest_backoff: Duration::from_secs(15),
             connect_timeout: Duration::from_secs(30),

@@ -35,6 +35,8 @@ pub(super) struct Session {
     actions: VecDeque<Action>,
     backoff: Backoff,
     connect_timeout: Duration,
+    is_bare: bool,
+    device: String,
     /// Never reset, so that a reply from an earlier connection matches nothing.
     last_id: u32,
     /// The latest `Connected` or `Disconnected`.
@@ -69,6 +71,8 @@ impl Session {
             actions: VecDeque::new(),
             backoff: backoff(),
             connect_timeout: options.connect_timeout,
+            is_bare: options.bare,
+            device: options.device.clone(),
             last_id: 0,
             status: None,
         }

@@ -6,7 +6,7 @@
 use std::sync::{Arc, Weak};
 
 use slab::Slab;
-use tidings_proto::{Fresh, Stale, Subscribed, replica::Version, server_frame::Body};
+use tidings_proto::{Following, Fresh, Stale, Subscribed, replica::Version, server_frame::Body};
 
 use super::{Topic, feed::Feed};
 use crate::{frame::Frame, outbox::Outbox};
@@ -14,14 +14,16 @@ use crate::{frame::Frame, outbox::Outbox};
 pub(super) struct Audience {
     topic: Weak<Topic>,
     subscribers: Slab<Subscriber>,
+    /// Connections whose rights depend on the topic.
+    watchers: Slab<Arc<Outbox>>,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Slot(usize);
 
-/// A `subscribe` command.
 pub(crate) struct Request {
-    pub id: u32,
+    /// That of the `subscribe` command. An automatic subscription has none.
+    pub id: Option<u32>,
     pub version: String,
 }
 
@@ -40,7 +42,7 @@ enum Progress {
 }
 
 struct Unanswered {
-    id: u32,
+    id: Option<u32>,
     is_resuming: bool,
     version: Option<Version>,
     /// The read that must finish first.
@@ -49,7 +51,7 @@ struct Unanswered {
 
 impl Audience {
     pub fn new(topic: Weak<Topic>) -> Self {
-        Self { topic, subscribers: Slab::new() }
+        Self { topic, subscribers: Slab::new(), watchers: Slab::new() }
     }
 
     pub fn add(&mut self, outbox: Arc<Outbox>, request: Request, feed: &mut Feed) -> Slot {
@@ -75,21 +77,30 @@ impl Audience {
             subscriber.outbox.cancel_call_back(&topic);
         }
         match subscriber.progress {
-            Progress::Unanswered(request) => Some(request.id),
+            Progress::Unanswered(request) => request.id,
             _ => None,
         }
     }
 
+    pub fn add_watcher(&mut self, outbox: Arc<Outbox>) -> Slot {
+        Slot(self.watchers.insert(outbox))
+    }
+
+    pub fn remove_watcher(&mut self, slot: Slot) {
+        self.watchers.remove(slot.0);
+    }
+
     pub fn len(&self) -> usize {
-        self.subscribers.len()
+        self.subscribers.len() + self.watchers.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.subscribers.is_empty()
+        self.len() == 0
     }
 
     /// The fan-out: no allocation and one uncontended lock for each subscriber.
     pub fn send(&mut self, update: &Frame, seq: u64) {
+        self.alert_watchers();
         for (_, subscriber) in &mut self.subscribers {
             if matches!(subscriber.progress, Progress::Current)
                 && !subscriber.outbox.push_if_room(update)
@@ -101,6 +112,7 @@ impl Audience {
     }
 
     pub fn serve_all(&mut self, feed: &mut Feed) {
+        self.alert_watchers();
         for (_, subscriber) in &mut self.subscribers {
             subscriber.serve(feed, &self.topic);
         }
@@ -110,6 +122,10 @@ impl Audience {
         let subscriber = &mut self.subscribers[slot.0];
         subscriber.is_parked = false;
         subscriber.serve(feed, &self.topic);
+    }
+
+    fn alert_watchers(&self) {
+        self.watchers.iter().for_each(|(_, outbox)| outbox.alert());
     }
 }
 
@@ -151,8 +167,13 @@ impl Subscriber {
                 let age = request.version.and_then(|version| feed.age_of(version));
                 let frames = feed.frames_for(age);
                 let catch_up = if request.is_resuming { frames.len() as u32 } else { 0 };
-                self.outbox
-                    .push(Frame::reply(request.id, Body::Subscribed(Subscribed { catch_up })));
+                self.outbox.push(match request.id {
+                    Some(id) => Frame::reply(id, Body::Subscribed(Subscribed { catch_up })),
+                    None => {
+                        let topic = feed.topic.to_string();
+                        Frame::push(Body::Following(Following { topic, catch_up }))
+                    }
+                });
                 // That reply says "fresh" unless `stale` follows it.
                 self.told_stale &= !feed.is_stale;
                 frames

@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures_util::future::{join_all, select_all};
-use tidings_api::{Api, FeatureMachines, Namespaces, PlayerRules, Tokens};
+use tidings_api::{Api, FeatureMachines, Namespaces, PlayerRules, Secrets};
 use tidings_link::{
     Connection, Dialer, Routers, Settings,
     wire::{self, Secret},
@@ -93,14 +93,13 @@ impl Roles {
 
     pub async fn proxy(self: Arc<Self>, host: Host, stop: CancellationToken) {
         let routers = link(planted::dialer(self.world.bug, self.dialer(host)));
-        let tokens = Tokens::new(TOKEN_SECRET).expect("it is not empty");
-        let rules = Arc::new(PlayerRules { api: self.api(host, routers.clone()), tokens });
+        let rules = Arc::new(PlayerRules(self.api(host, routers.clone())));
         let (clock, seed) = (self.world.clock(host), self.world.dice.roll(0..=u64::MAX));
         let proxy = Proxy::new(self.proxy.clone(), Limits::default(), rules, routers, clock, seed);
         let listen = async {
             while let Some(socket) = stop.run_until_cancelled(net::accept(&self.world, host)).await
             {
-                proxy.accept(socket);
+                proxy.accept(socket, std::net::Ipv4Addr::LOCALHOST.into());
             }
             proxy.drain().await;
             trace::reach(Path::ProxyDrained);
@@ -133,8 +132,10 @@ impl Roles {
             Limits::default(),
             namespaces,
             self.workloads.iter().find_map(|workload| workload.features()).unwrap_or_default(),
+            &Secrets { token: Some(TOKEN_SECRET.into()), moderation: None },
             self.world.clock(host),
         )
+        .expect("its settings are sound")
     }
 
     fn dialer(self: &Arc<Self>, from: Host) -> NetDialer {

@@ -139,5 +139,8 @@ fn commands(topics: &[String]) -> Vec<Command> {
     let subscribe = |topic: &String| {
         Command::Subscribe(Subscribe { topic: topic.clone(), ..Default::default() })
     };
-    [Command::Connect(Connect { token })].into_iter().chain(topics.iter().map(subscribe)).collect()
+    [Command::Connect(Connect::bare(token))]
+        .into_iter()
+        .chain(topics.iter().map(subscribe))
+        .collect()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tidings_proto::{
     ClientFrame, Code, Connect, Connected, Error, Ping, Renew, ServerFrame, client_frame::Command,
-    server_frame::Body,
+    connect::Mode, server_frame::Body,
 };
 use tokio::time::Instant;
 
@@ -92,7 +92,12 @@ impl Session {
             Phase::Connecting { opened: true, id: unsent @ None, .. } => {
                 let token = self.credential.present(id)?;
                 *unsent = Some(id);
-                Command::Connect(Connect { token })
+                let mode = match self.is_bare {
+                    true => Mode::Bare,
+                    false if self.topics.plan_resume() => Mode::Deferred,
+                    false => Mode::Automatic,
+                };
+                Command::Connect(Connect { token, mode: mode.into(), device: self.device.clone() })
             }
             Phase::Open(open) if open.probe == Probe::Due => {
                 open.probe = Probe::Sent;
@@ -260,7 +265,14 @@ impl Session {
             Body::Stale(stale) => self.topics.set_stale(&stale.topic, true, events),
             Body::Fresh(fresh) => self.topics.set_stale(&fresh.topic, false, events),
             Body::Unsubscribed(notice) if id == 0 => self.topics.ended(notice, now, events),
-            Body::Page(_) | Body::Posted(_) | Body::Incremented(_) | Body::Ranking(_) => {
+            Body::Unsubscribed(reply) => self.topics.withdrawn(reply.topic, now, events),
+            Body::Following(notice) => self.topics.following(notice, events),
+            Body::Followed(reply) => self.topics.dropped(reply.dropped, now, events),
+            Body::Page(_)
+            | Body::Posted(_)
+            | Body::Incremented(_)
+            | Body::Ranking(_)
+            | Body::Done(_) => {
                 self.calls.answered(id, body);
             }
             Body::Renewed(reply) => self.credential.renewed(id, reply.expires_in_ms, now),
@@ -274,7 +286,7 @@ impl Session {
                     open.leave_by.get_or_insert(now + MOVE_GRACE);
                 }
             }
-            Body::Connected(_) | Body::Unsubscribed(_) | Body::Pong(_) => {}
+            Body::Connected(_) | Body::Pong(_) => {}
         }
     }
 

@@ -6,7 +6,8 @@ use std::{
 };
 
 use tidings_proto::{
-    Code, Error, Snapshot, Subscribe, Unsubscribe, Unsubscribed, Update, client_frame::Command,
+    Code, Error, Follow, Following, Snapshot, Subscribe, Unsubscribe, Unsubscribed, Update,
+    client_frame::Command,
 };
 use tokio::time::Instant;
 
@@ -23,12 +24,18 @@ pub(super) struct Topics {
     backoff: Backoff,
     /// The topic of each `subscribe` whose reply still matters.
     asked: HashMap<u32, String>,
+    /// This connection's automatic subscriptions wait for `follow`.
+    owes_follow: bool,
+    follow_id: Option<u32>,
 }
 
 #[derive(Default)]
 struct Topic {
     step: Step,
     copy: Option<TopicCopy>,
+    /// Whether the game subscribed to it, and whether the server did. Both may have.
+    is_asked_for: bool,
+    is_automatic: bool,
     /// Whether this connection has been sent a `subscribe` for it.
     known_to_server: bool,
     stale_on_server: bool,
@@ -43,6 +50,8 @@ enum Step {
     #[default]
     Unsent,
     Asked(u32),
+    /// The server is to say whether it still follows the topic for this player.
+    Offered,
     /// `owed` counts the frames still needed to catch up.
     Following {
         owed: u32,
@@ -60,14 +69,16 @@ impl Topics {
             retry_at: None,
             backoff,
             asked: HashMap::new(),
+            owes_follow: false,
+            follow_id: None,
         }
     }
 
     pub fn subscribe(&mut self, name: &str, reply: Reply<TopicCopy>) {
-        let topic = self.topics.entry(name.to_owned()).or_insert_with(|| {
+        let topic = self.topics.entry(name.to_owned()).or_default();
+        if !mem::replace(&mut topic.is_asked_for, true) {
             self.to_subscribe.insert(name.to_owned());
-            Topic::default()
-        });
+        }
         if let Some(copy) = &topic.copy {
             _ = reply.send(Ok(copy.clone()));
         } else {
@@ -113,7 +124,7 @@ impl Topics {
         if let Some(topic) = self.to_unsubscribe.pop_first() {
             return Some(Command::Unsubscribe(Unsubscribe { topic }));
         }
-        let name = self.to_subscribe.pop_first()?;
+        let Some(name) = self.to_subscribe.pop_first() else { return self.follow(id) };
         let topic = self.topics.get_mut(&name).expect("a removed topic leaves every list");
         topic.step = Step::Asked(id);
         topic.known_to_server = true;
@@ -125,12 +136,43 @@ impl Topics {
     pub fn subscribed(&mut self, id: u32, catch_up: u32, events: &mut EventQueue) {
         let Some(name) = self.asked.remove(&id) else { return };
         let topic = self.topics.get_mut(&name).expect("a removed topic leaves every list");
-        let owed = if topic.copy.is_some() { catch_up } else { 1 };
-        topic.step = Step::Following { owed, seq: None };
-        topic.stale_on_server = false;
-        topic.show_freshness(&name, events);
+        topic.begin(&name, catch_up, events);
         if self.to_retry.is_empty() {
             self.backoff.reset();
+        }
+    }
+
+    /// Says whether the next connection should hold its automatic subscriptions back for `follow`.
+    pub fn plan_resume(&mut self) -> bool {
+        self.owes_follow = self.topics.values().any(|topic| topic.is_automatic);
+        self.owes_follow
+    }
+
+    pub fn following(
+        &mut self,
+        Following { topic: name, catch_up }: Following,
+        events: &mut EventQueue,
+    ) {
+        let topic = self.topics.entry(name.clone()).or_default();
+        (topic.is_automatic, topic.known_to_server) = (true, true);
+        if !matches!(topic.step, Step::Asked(_)) {
+            topic.begin(&name, catch_up, events);
+        }
+    }
+
+    pub fn dropped(&mut self, names: Vec<String>, now: Instant, events: &mut EventQueue) {
+        for name in names {
+            if self.topics.get(&name).is_some_and(|topic| matches!(topic.step, Step::Offered)) {
+                let reason = Error::not_found("the topic no longer concerns the player");
+                self.retry_or_end(name, reason, now, events);
+            }
+        }
+    }
+
+    /// The server may have begun to follow the topic while `unsubscribe` was on its way.
+    pub fn withdrawn(&mut self, name: String, now: Instant, events: &mut EventQueue) {
+        if self.topics.get(&name).is_some_and(|topic| !topic.is_asked_for) {
+            self.retry_or_end(name, Error::invalid("the game unsubscribed"), now, events);
         }
     }
 
@@ -174,12 +216,17 @@ impl Topics {
     pub fn refused(&mut self, id: u32, error: &Error, now: Instant, events: &mut EventQueue) {
         if let Some(name) = self.asked.remove(&id) {
             self.retry_or_end(name, error.clone(), now, events);
+        } else if self.follow_id.take_if(|sent| *sent == id).is_some() {
+            // They were too many to resume, so they start afresh.
+            let offered: Vec<_> = self.offered().map(|copy| copy.topic).collect();
+            self.owes_follow = !offered.is_empty();
+            self.dropped(offered, now, events);
         }
     }
 
     pub fn ended(&mut self, notice: Unsubscribed, now: Instant, events: &mut EventQueue) {
         let step = self.topics.get(&notice.topic).map(|topic| topic.step);
-        if let Some(Step::Following { .. }) = step {
+        if let Some(Step::Following { .. } | Step::Offered) = step {
             let reason = Error::new(notice.code(), notice.reason);
             self.retry_or_end(notice.topic, reason, now, events);
         }
@@ -188,21 +235,36 @@ impl Topics {
     pub fn connection_lost(&mut self, events: &mut EventQueue) {
         self.forget_connection();
         for (name, topic) in &mut self.topics {
-            topic.step = Step::Unsent;
+            topic.step = if topic.is_asked_for { Step::Unsent } else { Step::Offered };
             topic.known_to_server = false;
             topic.show_freshness(name, events);
-            self.to_subscribe.insert(name.clone());
+            self.to_subscribe.extend(topic.is_asked_for.then(|| name.clone()));
         }
     }
 
     pub fn fail_all(&mut self, reason: &Error) {
         self.forget_connection();
-        self.to_subscribe.clear();
         let waiters = mem::take(&mut self.topics).into_values().flat_map(|topic| topic.waiters);
         waiters.for_each(|waiter| _ = waiter.send(Err(reason.clone())));
     }
 
+    fn follow(&mut self, id: u32) -> Option<Command> {
+        mem::take(&mut self.owes_follow).then(|| {
+            self.follow_id = Some(id);
+            Command::Follow(Follow { topics: self.offered().collect() })
+        })
+    }
+
+    fn offered(&self) -> impl Iterator<Item = Subscribe> {
+        let offered = self.topics.iter().filter(|(_, topic)| matches!(topic.step, Step::Offered));
+        offered.map(|(name, topic)| Subscribe {
+            topic: name.clone(),
+            version: topic.copy.as_ref().map_or("", TopicCopy::version).into(),
+        })
+    }
+
     fn forget_connection(&mut self) {
+        self.to_subscribe.clear();
         self.asked.clear();
         self.to_unsubscribe.clear();
         self.to_retry.clear();
@@ -246,6 +308,12 @@ struct Removed {
 }
 
 impl Topic {
+    fn begin(&mut self, name: &str, catch_up: u32, events: &mut EventQueue) {
+        let owed = if self.copy.is_some() { catch_up } else { 1 };
+        (self.step, self.stale_on_server) = (Step::Following { owed, seq: None }, false);
+        self.show_freshness(name, events);
+    }
+
     fn show_freshness(&mut self, name: &str, events: &mut EventQueue) {
         let caught_up = matches!(self.step, Step::Following { owed: 0, .. });
         // A topic that is merely on its way is not stale, but one that was stays so until loaded.

@@ -42,7 +42,13 @@ struct Device<'a> {
 pub(in crate::cells) async fn run(cells: Arc<Cells>, id: usize) {
     let (world, player) = (&cells.world, &cells.players[id]);
     let all = vec!["*".to_owned()];
-    let claims = Claims { sub: id.to_string(), exp: 2e9, nbf: 0.0, read: all.clone(), write: all };
+    let claims = Claims {
+        sub: id.to_string(),
+        exp: 2e9,
+        read: all.clone(),
+        write: all,
+        ..Claims::default()
+    };
     let token = Tokens::new(TOKEN_SECRET).expect("it is not empty").sign(&claims);
     // One that hardly ever moves keeps a replica alive for long enough to go wrong unrepaired.
     let restlessness = if id == 0 { 100 } else { world.dice.pick(&[1, 3]) };
@@ -65,7 +71,7 @@ pub(in crate::cells) async fn run(cells: Arc<Cells>, id: usize) {
 impl Device<'_> {
     async fn play(mut self, token: &str, rarity: u64) -> Option<()> {
         let world = &self.cells.world;
-        self.send(Command::Connect(Connect { token: token.to_owned() })).await?;
+        self.send(Command::Connect(Connect::bare(token.to_owned()))).await?;
         let mut heard_at = world.now();
         while world.now() < heard_at + SILENCE {
             self.subscribe_to_all().await?;

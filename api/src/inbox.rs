@@ -1,0 +1,78 @@
+//! Notifications, which wait in `inbox:ID` until they are dismissed.
+
+use tidings_proto::{
+    Cell, Dismissal, Error, Notification, Outcome, check_name, link::Post, micros,
+};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{
+    Api,
+    checks::check_size,
+    records::{
+        BATCH, Context,
+        messages::{Notice, Order, order::Action},
+        order, time_of_key,
+    },
+    social::{Sender, hash, length_of, topic},
+};
+
+/// The keys in one dismissal. Past it, the request is refused.
+const DISMISSED: usize = 100;
+
+impl Api {
+    pub(crate) async fn send_notices(&self, notification: Notification) -> Result<Outcome, Error> {
+        let Notification { id, players, kind, body, ttl } = notification;
+        self.check_id("id", &id)?;
+        self.check_id("kind", &kind)?;
+        self.check_text("body", &body)?;
+        self.check_players(&players)?;
+        if players.is_empty() {
+            return Err(Error::invalid("players: is missing or empty"));
+        }
+        let (content, id) = (xxh3_64(&hash(&[&kind, &body])), ["notify:", &id].concat());
+        let notice = Action::Notify(Notice { kind, body, life: length_of("ttl", ttl)? });
+        let address =
+            |player| Order { id: id.clone().into(), content, ..order(player, notice.clone()) };
+        for batch in players.chunks(BATCH) {
+            let results = self.carry_out_all(batch.iter().map(address).collect()).await?;
+            results.into_iter().try_for_each(|result| result.map(drop))?;
+        }
+        Ok(Outcome::default())
+    }
+
+    pub(crate) async fn clear_notices(
+        &self,
+        sender: &Sender,
+        Dismissal { mut player, keys }: Dismissal,
+    ) -> Result<Outcome, Error> {
+        self.identify(sender, &mut player)?;
+        self.check_player("player", &player)?;
+        check_size("keys", keys.len(), "keys", DISMISSED)?;
+        for (index, key) in keys.iter().enumerate() {
+            check_name(&format!("keys[{index}]"), key, &self.limits)?;
+        }
+        // A notification's key tells its `ts`, which another server's clock may have put ahead.
+        let (now, ahead) = (self.stamper.stamp(), micros(self.limits.ts_ahead));
+        let deletion = |key: String| {
+            let ts = time_of_key(&key).map_or(now, |at| at.clamp(now, now.saturating_add(ahead)));
+            Cell::delete_key(key, ts)
+        };
+        let post = Post {
+            topic: topic("inbox", &player),
+            cells: keys.into_iter().map(deletion).collect(),
+        };
+        self.routers.post((!post.cells.is_empty()).then_some(post)).await?;
+        Ok(Outcome::default())
+    }
+
+    pub(crate) fn check_players(&self, players: &[String]) -> Result<(), Error> {
+        check_size("players", players.len(), "players", self.limits.post_events)?;
+        let check =
+            |(index, player): (_, &String)| self.check_player(&format!("players[{index}]"), player);
+        players.iter().enumerate().try_for_each(check)
+    }
+}
+
+pub(crate) fn deliver(Notice { kind, body, life }: &Notice, cx: &mut Context) {
+    cx.add(&topic("inbox", cx.name), &cx.key(), &[("kind", kind), ("body", body)], *life);
+}

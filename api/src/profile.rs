@@ -1,0 +1,58 @@
+//! A player's own record. Each feature keeps its part of it in its own module.
+
+use tidings_proto::Error;
+
+use crate::{
+    inbox,
+    records::{
+        Context, Record,
+        messages::{Profile, Reply, order::Action},
+        misdirected,
+    },
+};
+
+impl Record for Profile {
+    fn apply(&mut self, action: Action, cx: &mut Context) -> Result<Reply, Error> {
+        match action {
+            Action::SignIn(sign_in) => return self.sign_in(sign_in, cx),
+            Action::Refresh(refresh) => return self.refresh(refresh, cx),
+            Action::LookAtSeat(topic) => {
+                return Ok(Reply { seat: self.seats.get(&topic).cloned(), ..Reply::default() });
+            }
+            Action::Send(send) => return self.send(send, cx),
+
+            Action::AddDevice(hash) => self.add_device(hash, cx),
+            Action::RemoveDevice(hash) => self.devices.retain(|device| device.hash != hash),
+            Action::SetCode(code) => self.set_code(code.code, cx),
+            Action::Redeem(redeem) => self.redeem(redeem, cx)?,
+            Action::Revoke(revoke) => self.revoke(revoke, cx)?,
+            Action::Ban(ban) => self.ban(ban, cx),
+            Action::EraseProfile(_) => self.erase(cx),
+            Action::Report(report) => self.report(report, cx),
+            Action::Wake(_) => self.show_presence(self.places(), cx),
+            Action::Enter(entry) => self.enter(entry, cx)?,
+            Action::Seat(seating) => self.take_seat(seating, cx),
+            Action::OpenConversation(open) => self.open_conversation(&open.topic, &open.other, cx),
+            Action::CloseConversation(topic) => self.close_conversation(&topic, cx),
+            Action::Notify(notice) => inbox::deliver(&notice, cx),
+            _ => return Err(misdirected()),
+        }
+        self.mind_teams(cx);
+        self.set_timer(cx);
+        Ok(Reply::default())
+    }
+}
+
+impl Profile {
+    fn set_timer(&mut self, cx: &mut Context) {
+        if self.wake_at <= cx.now {
+            self.wake_at = 0;
+        }
+        let graces = self.lingering.iter().map(|lingering| lingering.until);
+        let next = graces.chain(self.team_deadlines(cx.rules)).min();
+        if let Some(next) = next.filter(|&next| self.wake_at == 0 || next < self.wake_at) {
+            self.wake_at = next;
+            cx.remind(next, Action::Wake(Default::default()));
+        }
+    }
+}

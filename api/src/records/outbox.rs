@@ -1,0 +1,122 @@
+//! A shard's unfinished chores, all in memory.
+//!
+//! They are packed into a fixed set of rows, because a queue of rows would leave CQL scanning
+//! tombstones. Chores of the same moment share a row, so a round writes few.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prost::{Message, bytes::Bytes};
+use tidings_proto::Micros;
+use tidings_router::Rows;
+use tidings_store::{Row, RowKey, StoreError};
+
+use crate::{
+    journals::decode,
+    records::messages::{Chore, Chores},
+};
+
+const ROWS: u64 = 128;
+
+/// How long whoever is given a chore has before another may claim it.
+pub(super) const HEAD_START: Micros = 4_000_000;
+
+/// Past it, callers' orders are refused until chores have been done.
+const OUTBOX_BYTES: usize = 32 << 20;
+
+/// The chores of one claim. At it, the rest wait for the next.
+const CLAIM_BYTES: usize = 256 << 10;
+
+/// What a chore takes in memory beyond its encoding.
+const CHORE_BYTES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    /// By row, then by id.
+    chores: BTreeMap<(u8, u64), Chore>,
+    /// Each with the chore's id.
+    dues: BTreeSet<(Micros, u64)>,
+    origins: BTreeSet<(u64, u64)>,
+    changed_rows: BTreeSet<u8>,
+    pub bytes: usize,
+}
+
+impl Outbox {
+    pub async fn load(rows: &Rows<'_>) -> Result<Self, StoreError> {
+        let mut outbox = Self::default();
+        let keys: Vec<_> = (0..ROWS as u8).map(row_key).collect();
+        for row in rows.get(&keys).await?.into_iter().flatten() {
+            decode::<Chores>(&row)?.chores.into_iter().for_each(|chore| outbox.add(chore));
+        }
+        outbox.changed_rows.clear();
+        Ok(outbox)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes > OUTBOX_BYTES
+    }
+
+    pub fn add(&mut self, chore: Chore) {
+        self.changed_rows.insert(place(chore.id).0);
+        self.dues.insert((chore.due, chore.id));
+        self.origins.insert((chore.origin, chore.id));
+        self.bytes += weight(&chore);
+        self.chores.insert(place(chore.id), chore);
+    }
+
+    pub fn finish(&mut self, id: u64) {
+        let Some(chore) = self.chores.remove(&place(id)) else { return };
+        self.changed_rows.insert(place(id).0);
+        self.dues.remove(&(chore.due, id));
+        self.origins.remove(&(chore.origin, id));
+        self.bytes -= weight(&chore);
+    }
+
+    /// The latest unfinished chore of an order like this one, which its repeat must see done.
+    pub fn left_by(&self, origin: u64) -> Option<Chore> {
+        let (_, id) = self.origins.range((origin, 0)..=(origin, u64::MAX)).next_back()?;
+        self.chores.get(&place(*id)).cloned()
+    }
+
+    /// A claim is not written: the worst that comes of losing one is a chore done twice.
+    pub fn claim(&mut self, now: Micros) -> Vec<Chore> {
+        let (mut claimed, mut bytes) = (Vec::new(), 0);
+        while bytes < CLAIM_BYTES
+            && let Some(&(due, id)) = self.dues.first().filter(|(due, _)| *due <= now)
+        {
+            let chore = self.chores.get_mut(&place(id)).expect("each time has its chore");
+            self.bytes -= weight(chore);
+            chore.due = now + HEAD_START;
+            self.bytes += weight(chore);
+            self.dues.remove(&(due, id));
+            self.dues.insert((chore.due, id));
+            bytes += weight(chore);
+            claimed.push(chore.clone());
+        }
+        claimed
+    }
+
+    pub fn seal(&mut self, rows: &mut Vec<Row>) {
+        for row in std::mem::take(&mut self.changed_rows) {
+            let mut value = Vec::new();
+            // The same bytes as `Chores`, without copying them into one.
+            for (_, chore) in self.chores.range((row, 0)..=(row, u64::MAX)) {
+                prost::encoding::message::encode(1, chore, &mut value);
+            }
+            let value = (!value.is_empty()).then(|| value.into());
+            rows.push(Row { key: row_key(row), value, expires_at: None });
+        }
+    }
+}
+
+/// An id is a time, and 4 ms of them share a row.
+fn place(id: u64) -> (u8, u64) {
+    (((id >> 12) % ROWS) as u8, id)
+}
+
+fn row_key(row: u8) -> RowKey {
+    RowKey { group: Bytes::from_static(b"c"), key: vec![row].into() }
+}
+
+fn weight(chore: &Chore) -> usize {
+    CHORE_BYTES + chore.encoded_len()
+}

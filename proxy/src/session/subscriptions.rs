@@ -1,0 +1,151 @@
+//! A session's subscriptions: those that the client asks for, and those that its player follows.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use tidings_proto::{
+    Code, Error, Follow, Followed, Subscribe, Unsubscribed, check_name, server_frame::Body,
+};
+
+use super::Session;
+use crate::topic::{Request, Slot, Topic};
+
+#[derive(Default)]
+pub(super) struct Subscriptions {
+    by_topic: BTreeMap<Arc<str>, Subscription>,
+    /// Whether the automatic ones have begun.
+    is_following: bool,
+    /// Followed topics whose subscription has ended. They are not begun again unasked.
+    declined: BTreeSet<Arc<str>>,
+}
+
+struct Subscription {
+    topic: Arc<Topic>,
+    slot: Slot,
+    is_asked_for: bool,
+    is_followed: bool,
+}
+
+impl Session {
+    /// Call this when the outbox asks for it.
+    pub fn catch_up(&mut self, topic: &Topic) {
+        let Some(Subscription { topic, slot, .. }) = self.subscriptions.by_topic.get(&topic.name)
+        else {
+            return;
+        };
+        let (name, result) = (topic.name.clone(), topic.lock().catch_up(*slot));
+        if let Err(error) = result {
+            self.end_subscription(&name, error);
+        }
+    }
+
+    pub(super) fn subscribe(&mut self, id: u32, request: Subscribe) -> Result<(), Error> {
+        let Subscribe { topic, version } = request;
+        check_name("topic", &topic, &self.proxy.limits)?;
+        self.player.check_read(&topic)?;
+        self.withdraw(&topic);
+        self.add(&topic, Request { id: Some(id), version })
+    }
+
+    /// Ends a subscription at the client's wish.
+    pub(super) fn withdraw(&mut self, name: &str) {
+        if let Some(id) = self.remove(name) {
+            let replaced = Error::unavailable("a later command for this topic took its place");
+            self.reply(id, Err(replaced));
+        }
+    }
+
+    pub(super) fn follow(&mut self, id: u32, Follow { topics }: Follow) -> Result<(), Error> {
+        if self.subscriptions.is_following {
+            return Err(Error::invalid("follow comes once, on a connection made as DEFERRED"));
+        }
+        let followed = self.player.followed();
+        let (kept, dropped): (Vec<_>, Vec<_>) =
+            topics.into_iter().partition(|copy| followed.contains(&copy.topic));
+        let dropped = dropped.into_iter().map(|copy| copy.topic).collect();
+        self.reply(id, Ok(Body::Followed(Followed { dropped })));
+        self.begin_following(kept);
+        Ok(())
+    }
+
+    pub(super) fn begin_following(&mut self, copies: Vec<Subscribe>) {
+        self.subscriptions.is_following = true;
+        self.match_rights(copies.into_iter().map(|copy| (copy.topic, copy.version)).collect());
+    }
+
+    /// Ends what the player may no longer read or no longer follows, and begins what is new.
+    pub(super) fn match_rights(&mut self, mut versions: BTreeMap<String, String>) {
+        let Subscriptions { by_topic, is_following, declined } = &mut self.subscriptions;
+        let mut followed = if *is_following { self.player.followed() } else { BTreeSet::new() };
+        declined.retain(|name| followed.remove(&**name));
+        let mut ended = Vec::new();
+        for (name, subscription) in by_topic {
+            subscription.is_followed = followed.remove(&**name);
+            if subscription.is_followed {
+                continue;
+            } else if let Err(error) = self.player.check_read(name) {
+                ended.push((name.clone(), error));
+            } else if !subscription.is_asked_for {
+                let reason = "the topic no longer concerns the player";
+                ended.push((name.clone(), Error::new(Code::NotFound, reason)));
+            }
+        }
+        for (name, error) in ended {
+            self.end_subscription(&name, error);
+        }
+        for name in followed {
+            let version = versions.remove(&name).unwrap_or_default();
+            if let Err(error) = self.add(&name, Request { id: None, version }) {
+                self.end_subscription(&name, error);
+                self.subscriptions.declined.insert(name.into());
+            }
+        }
+    }
+
+    fn add(&mut self, name: &str, request: Request) -> Result<(), Error> {
+        let limit = self.proxy.limits.subscriptions;
+        if self.subscriptions.by_topic.len() >= limit {
+            return Err(Error::limit(format!("a connection may have {limit} subscriptions")));
+        }
+        let (is_asked_for, window) = (request.id.is_some(), self.proxy.rules.window(name));
+        let outbox = self.outbox.clone();
+        let (topic, slot) =
+            self.proxy.topics.join(name, window, |state| state.subscribe(outbox, request))?;
+        let is_followed = self.subscriptions.declined.remove(name) || !is_asked_for;
+        let name = topic.name.clone();
+        let subscription = Subscription { topic, slot, is_asked_for, is_followed };
+        self.subscriptions.by_topic.insert(name, subscription);
+        Ok(())
+    }
+
+    /// Ends a subscription against the client's wish.
+    fn end_subscription(&mut self, name: &str, error: Error) {
+        match self.remove(name) {
+            Some(id) => self.reply(id, Err(error)),
+            None => {
+                let (code, reason) = (Some(error.code), error.message);
+                let notice = Unsubscribed { topic: name.into(), code, reason };
+                self.reply(0, Ok(Body::Unsubscribed(notice)));
+            }
+        }
+    }
+
+    /// Returns the id of its `subscribe` command if that has not been answered.
+    fn remove(&mut self, name: &str) -> Option<u32> {
+        let (name, subscription) = self.subscriptions.by_topic.remove_entry(name)?;
+        if subscription.is_followed {
+            self.subscriptions.declined.insert(name);
+        }
+        subscription.topic.lock().unsubscribe(subscription.slot)
+    }
+}
+
+impl Drop for Subscriptions {
+    fn drop(&mut self) {
+        for Subscription { topic, slot, .. } in self.by_topic.values() {
+            topic.lock().unsubscribe(*slot);
+        }
+    }
+}

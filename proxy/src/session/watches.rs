@@ -1,0 +1,97 @@
+//! The topics that grant a player access, kept in front of the player as they change.
+
+use std::{future::poll_fn, sync::Arc, task::Poll};
+
+use tidings_proto::Error;
+
+use crate::{
+    Player, Proxy,
+    outbox::Outbox,
+    topic::{Slot, Topic},
+};
+
+#[derive(Default)]
+pub(super) struct Watches(Vec<Watch>);
+
+struct Watch {
+    topic: Arc<Topic>,
+    slot: Slot,
+    /// The `seq` that the player last observed.
+    seen: Option<u64>,
+}
+
+impl Watches {
+    /// Returns once the player has observed every topic that it watches.
+    pub async fn load(
+        proxy: &Proxy,
+        outbox: &Arc<Outbox>,
+        player: &mut dyn Player,
+    ) -> Result<Self, Error> {
+        let mut watches = Self::default();
+        watches.match_player(proxy, outbox, player)?;
+        poll_fn(|cx| {
+            outbox.watch(cx.waker())?;
+            outbox.take_alert();
+            watches.review(proxy, outbox, player)?;
+            if watches.is_loaded() { Poll::Ready(Ok::<_, Error>(())) } else { Poll::Pending }
+        })
+        .await?;
+        Ok(watches)
+    }
+
+    /// Shows the player what has changed, and says whether its rights did.
+    pub fn review(
+        &mut self,
+        proxy: &Proxy,
+        outbox: &Arc<Outbox>,
+        player: &mut dyn Player,
+    ) -> Result<bool, Error> {
+        let mut has_changed = false;
+        while self.show_news(player)? {
+            has_changed = true;
+            self.match_player(proxy, outbox, player)?;
+        }
+        Ok(has_changed)
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.0.iter().all(|watch| watch.seen.is_some())
+    }
+
+    fn show_news(&mut self, player: &mut dyn Player) -> Result<bool, Error> {
+        let mut has_changed = false;
+        for Watch { topic, seen, .. } in &mut self.0 {
+            let news = topic.lock().news_since(seen)?;
+            if let Some(cells) = news {
+                has_changed |= player.observe(&topic.name, cells)?;
+            }
+        }
+        Ok(has_changed)
+    }
+
+    fn match_player(
+        &mut self,
+        proxy: &Proxy,
+        outbox: &Arc<Outbox>,
+        player: &dyn Player,
+    ) -> Result<(), Error> {
+        let wanted = player.watched();
+        self.0.retain(|watch| wanted.iter().any(|name| **name == *watch.topic.name));
+        for name in wanted {
+            if self.0.iter().all(|watch| *watch.topic.name != *name) {
+                let window = proxy.rules.window(&name);
+                let (topic, slot) =
+                    proxy.topics.join(&name, window, |state| state.watch(outbox))?;
+                self.0.reserve_exact(1);
+                self.0.push(Watch { topic, slot, seen: None });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.topic.lock().unwatch(self.slot);
+    }
+}
