@@ -286,7 +286,7 @@ impl Session {
                     open.leave_by.get_or_insert(now + MOVE_GRACE);
                 }
             }
-            Body::Connected(_) | Body::Pong(_) => {}
+            Body::Aside(_) | Body::Connected(_) | Body::Pong(_) => {}
         }
     }
 
