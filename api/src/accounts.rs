@@ -19,8 +19,8 @@ use crate::{
     Api, Claims, Tokens,
     records::{
         messages::{
-            Ban, Claim, Code as RecoveryCode, Nothing, Redeem, Refresh, RefreshToken, Reply,
-            Revoke, SetCode, SignIn, order::Action,
+            Ban, Code as RecoveryCode, Nothing, Redeem, Refresh, RefreshToken, Reply, Revoke,
+            SetCode, SignIn, order::Action,
         },
         order,
     },
@@ -40,22 +40,34 @@ const SECOND: Micros = 1_000_000;
 
 impl Api {
     /// `from` is the caller's address, unless a backend calls.
+    ///
+    /// Many players may share an address, so one that is past its limit still gets in with a secret
+    /// or a refresh token. Those are too long to guess; a code is not tried at all.
     pub(crate) async fn log_in(
         &self,
         request: LoginRequest,
         from: Option<IpAddr>,
     ) -> Result<Credentials, Error> {
         self.check_login(&request)?;
+        let (caller, misses, now) =
+            (from.map(network_of), &self.social.login_misses, self.stamper.now());
+        let credential = if request.refresh_token.is_empty() {
+            &request.device_secret
+        } else {
+            &request.refresh_token
+        };
+        self.social.logins.take(hash(&[credential]), now)?;
         // Counted first, so that guesses sent all at once are counted too.
-        let (caller, misses) = (from.map(network_of), &self.social.login_misses);
-        caller.map(|caller| misses.take(caller, self.stamper.now())).transpose()?;
+        let allowance = caller.map_or(Ok(()), |caller| misses.take(caller, now));
         let result = match request.refresh_token.is_empty() {
-            true => self.sign_in(request).await,
+            true => self.sign_in(request, allowance.clone()).await,
             false => self.refresh(request.refresh_token).await.map(|made| (made, false)),
         };
         let is_miss = result.as_ref().map_or_else(|error| !error.is_retryable(), |(_, new)| *new);
-        if let Some(caller) = caller.filter(|_| !is_miss) {
-            misses.give_back(&caller);
+        match (caller, allowance) {
+            (_, Err(refusal)) if is_miss => return Err(refusal),
+            (Some(caller), Ok(())) if !is_miss => misses.give_back(&caller),
+            _ => {}
         }
         Ok(result?.0)
     }
@@ -116,14 +128,23 @@ impl Api {
     }
 
     /// Also says whether the account is new.
-    async fn sign_in(&self, request: LoginRequest) -> Result<(Credentials, bool), Error> {
+    async fn sign_in(
+        &self,
+        request: LoginRequest,
+        allowance: Result<(), Error>,
+    ) -> Result<(Credentials, bool), Error> {
         let LoginRequest { game, device_secret, code, remove_other_devices, .. } = request;
         let (device, fresh_id) =
             (hash(&["device", &device_secret]), random_symbols().to_lowercase());
         let player = if code.is_empty() {
-            let claim = Claim { player: fresh_id.clone(), device: device.clone() };
-            self.carry_out(order(name_of(&device), Action::ClaimPointer(claim))).await?.text
+            let find = match allowance {
+                Ok(()) => Action::ClaimPointer(fresh_id.clone()),
+                Err(_) => Action::ReadPointer(Nothing {}),
+            };
+            let player = self.carry_out(order(name_of(&device), find)).await?.text;
+            if player.is_empty() { allowance.map(|()| player)? } else { player }
         } else {
+            allowance?;
             let code = code_hash(&code);
             let player = self.carry_out(order(name_of(&code), Action::ReadPointer(Nothing {})));
             let player = Some(player.await?.text).filter(|player| !player.is_empty());

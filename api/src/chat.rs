@@ -71,7 +71,9 @@ impl Api {
             command.to = self.seat_of_speaker(&command.player, &chat).await?.other;
         }
         let text = self.clear_for_sending(sender, &command).await?;
-        let send = Action::Send(Send { topic: chat, text, other: command.to });
+        let issued_at =
+            if let Sender::Player { issued_at, .. } = sender { Some(*issued_at) } else { None };
+        let send = Action::Send(Send { topic: chat, text, other: command.to, issued_at });
         let id = ["send:", &command.id].concat().into();
         Ok(self.carry_out(Order { id, content, ..order(command.player, send) }).await?.text)
     }
@@ -119,8 +121,9 @@ impl Api {
         self.check_player("player", &player)?;
         let sent_at = self.time_of(&key)?;
         let joined_at = self.seat_in(&player, &chat).await?.ticket;
-        // Above the deletion that an earlier stay in the room left.
-        let cells = vec![Cell::put(chat, "read", key, sent_at.max(joined_at))];
+        // Above the deletion that an earlier stay in the room left, and below that of this one.
+        let ts = sent_at.min(self.stamper.now()).max(joined_at);
+        let cells = vec![Cell::put(chat, "read", key, ts)];
         self.routers.post([Post { topic: topic("account", &player), cells }]).await
     }
 

@@ -94,7 +94,8 @@ impl Profile {
     /// Its devices and its code went with the revocation before this.
     pub(crate) fn erase(&mut self, cx: &mut Context) {
         self.leave_all_groups(cx);
-        *self = Self::default();
+        *self =
+            Self { revoked_at: cx.now, erased_until: cx.after(REVOCATION_LIFE), ..Self::default() };
         let account = topic("account", cx.name);
         cx.delete_topic(&account);
         cx.add(&account, "tokens", &[("revokedAt", &cx.now.to_string())], REVOCATION_LIFE);

@@ -11,6 +11,7 @@ use tidings_proto::{Error, GroupCommand, Outcome, Role, group_command::Action as
 use crate::{
     Api,
     chat::DIRECT_PREFIX,
+    checks::check_size,
     records::{
         messages::{Charter, Entry, Order, order::Action},
         order,
@@ -115,7 +116,7 @@ impl Api {
     ) -> Result<Charter, Error> {
         let (GroupCommand { name, size, open, game, .. }, settings) =
             (command.clone(), &self.features.social);
-        self.check_text("name", &name)?;
+        check_size("name", name.len(), "bytes", self.limits.name_bytes)?;
         let (usual, most) = match kind {
             Kind::Team => (DEFAULT_TEAM_SIZE.min(settings.team_size), settings.team_size),
             Kind::Room => (settings.room_size, settings.room_size),

@@ -10,7 +10,7 @@ use crate::{
     checks::check_size,
     records::{
         BATCH, Context,
-        messages::{Notice, Order, order::Action},
+        messages::{Invitation, Notice, Order, Profile, order::Action},
         order, time_of_key,
     },
     social::{Sender, hash, length_of, topic},
@@ -18,6 +18,11 @@ use crate::{
 
 /// The keys in one dismissal. Past it, the request is refused.
 const DISMISSED: usize = 100;
+
+/// The invitations in an inbox, and those from one player. Past either, the oldest gives way, so
+/// that they cannot crowd out the rest.
+const INVITATIONS: usize = 30;
+const INVITATIONS_FROM_ONE: usize = 5;
 
 impl Api {
     pub(crate) async fn send_notices(&self, notification: Notification) -> Result<Outcome, Error> {
@@ -30,7 +35,10 @@ impl Api {
             return Err(Error::invalid("players: is missing or empty"));
         }
         let (content, id) = (xxh3_64(&hash(&[&kind, &body])), ["notify:", &id].concat());
-        let notice = Action::Notify(Notice { kind, body, life: length_of("ttl", ttl)? });
+        let lives =
+            [Some(length_of("ttl", ttl)?), self.namespaces.of("inbox:").retention.map(micros)];
+        let life = lives.into_iter().flatten().filter(|&life| life > 0).min().unwrap_or(0);
+        let notice = Action::Notify(Notice { kind, body, life });
         let address =
             |player| Order { id: id.clone().into(), content, ..order(player, notice.clone()) };
         for batch in players.chunks(BATCH) {
@@ -75,4 +83,34 @@ impl Api {
 
 pub(crate) fn deliver(Notice { kind, body, life }: &Notice, cx: &mut Context) {
     cx.add(&topic("inbox", cx.name), &cx.key(), &[("kind", kind), ("body", body)], *life);
+}
+
+impl Profile {
+    /// Its cells have the group's `ts`, so that the group's own withdrawal of it is sure to win.
+    pub(crate) fn take_invitation(&mut self, new: Invitation, cx: &mut Context) {
+        let (life, inbox) = (cx.rules.invitation_life, vec![topic("inbox", cx.name)]);
+        if self.invitations.iter().any(|held| held.topic == new.topic && held.at >= new.at) {
+            return;
+        }
+        self.invitations.retain(|held| held.topic != new.topic && cx.now < held.at + life);
+        let mut from_same =
+            self.invitations.iter().enumerate().filter(|(_, held)| held.from == new.from);
+        let displaced = match from_same.clone().count() >= INVITATIONS_FROM_ONE {
+            true => from_same.next().map(|(index, _)| index),
+            false => (self.invitations.len() >= INVITATIONS).then_some(0),
+        };
+        let displaced = displaced.map(|index| self.invitations.remove(index));
+        let deletion =
+            displaced.map(|old| Cell::delete_key(topic("invitation", &old.topic), old.at));
+        let (kind, group) = match new.topic.split_once(':') {
+            Some(("team", id)) => ("teamInvitation", id),
+            other => ("roomInvitation", other.map_or("", |(_, id)| id)),
+        };
+        let cell = |(field, value): (&str, &str)| {
+            Cell::put(topic("invitation", &new.topic), field, value, new.at).expiring(new.at + life)
+        };
+        let fields = [("kind", kind), ("group", group), ("name", &new.name), ("from", &new.from)];
+        cx.post(inbox, fields.map(cell).into_iter().chain(deletion).collect());
+        self.invitations.push(Invitation { name: String::new(), ..new });
+    }
 }

@@ -33,13 +33,17 @@ impl<K: Hash + Eq> Limiter<K> {
     }
 
     pub fn take(&self, caller: K, now: Micros) -> Result<(), Error> {
+        self.take_many(caller, 1, now)
+    }
+
+    pub fn take_many(&self, caller: K, count: u64, now: Micros) -> Result<(), Error> {
         let State { whole_at, swept_at } = &mut *self.state.lock();
         if now.abs_diff(*swept_at) > MINUTE / 6 {
             whole_at.retain(|_, at| (now..=now + MINUTE).contains(at));
             *swept_at = now;
         }
         let held = whole_at.get(&caller);
-        let next = held.map_or(now, |&at| at.max(now)) + self.spacing();
+        let next = held.map_or(now, |&at| at.max(now)) + count * self.spacing();
         if next > now + MINUTE || (held.is_none() && whole_at.len() >= CALLERS) {
             let Self { what, per_minute, .. } = self;
             let message = format!("too many {what}; the limit is {per_minute} a minute");

@@ -1,6 +1,6 @@
 //! A player's own record. Each feature keeps its part of it in its own module.
 
-use tidings_proto::Error;
+use tidings_proto::{Error, Micros};
 
 use crate::{
     inbox,
@@ -21,8 +21,8 @@ impl Record for Profile {
             }
             Action::Send(send) => return self.send(send, cx),
 
-            Action::AddDevice(hash) => self.add_device(hash, cx),
-            Action::RemoveDevice(hash) => self.devices.retain(|device| device.hash != hash),
+            Action::Invite(invitation) => self.take_invitation(invitation, cx),
+            Action::RemoveDevice(claim) => self.remove_device(claim),
             Action::SetCode(code) => self.set_code(code.code, cx),
             Action::Redeem(redeem) => self.redeem(redeem, cx)?,
             Action::Revoke(revoke) => self.revoke(revoke, cx)?,
@@ -40,6 +40,15 @@ impl Record for Profile {
         self.mind_teams(cx);
         self.set_timer(cx);
         Ok(Reply::default())
+    }
+
+    fn expires_at(&self) -> Option<Micros> {
+        let is_unused = self.devices.is_empty()
+            && self.code.is_none()
+            && self.seats.is_empty()
+            && self.banned_until == 0
+            && self.places().is_empty();
+        (is_unused && self.revoked_at < self.erased_until).then_some(self.erased_until)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Promotions: kept out of sight until they start, and expiring when they end.
 
-use tidings_proto::{Cell, Error, Outcome, Promotion, limits::TS_LIMIT};
+use tidings_proto::{Cell, Error, Micros, Outcome, Promotion, limits::TS_LIMIT};
 
 use crate::{
     Api,
@@ -43,8 +43,10 @@ impl Record for Campaign {
     fn apply(&mut self, action: Action, cx: &mut Context) -> Result<Reply, Error> {
         match action {
             Action::Promote(promotion) if self.promotion.as_ref() != Some(&promotion) => {
+                let has_timer =
+                    self.promotion.as_ref().map(|old| old.starts_at) == Some(promotion.starts_at);
                 self.cancel(cx);
-                if cx.now < promotion.starts_at {
+                if cx.now < promotion.starts_at && !has_timer {
                     cx.remind(promotion.starts_at, Action::ReviewPromotion(Nothing {}));
                 }
                 self.promotion = Some(promotion);
@@ -55,6 +57,10 @@ impl Record for Campaign {
         }
         self.review(cx);
         Ok(Reply::default())
+    }
+
+    fn expires_at(&self) -> Option<Micros> {
+        self.promotion.as_ref().map(|promotion| promotion.ends_at)
     }
 }
 
@@ -71,7 +77,6 @@ impl Campaign {
             };
             let cells = vec![cell("kind", "promotion"), cell("body", body)];
             cx.post(audience(promotion), cells);
-            cx.remind(*ends_at, Action::ReviewPromotion(Nothing {}));
         }
     }
 

@@ -27,6 +27,8 @@ pub(crate) const DEFAULT_GAME: &str = "default";
 /// is refused.
 const ID_BYTES: usize = 128;
 
+const LOGINS_PER_MINUTE: u32 = 120;
+
 pub(crate) struct Social {
     pub rules: Rules,
     pub finished: Finished,
@@ -34,6 +36,9 @@ pub(crate) struct Social {
     pub moderator: Option<Moderator>,
     pub commands: Limiter<String>,
     pub messages: Limiter<String>,
+    pub own_posts: Limiter<String>,
+    /// By the hash of the credential.
+    pub logins: Limiter<Vec<u8>>,
     pub login_misses: Limiter<IpAddr>,
 }
 
@@ -64,6 +69,11 @@ impl Social {
             moderator: settings.moderation_url.as_ref().map(moderator).transpose()?,
             commands: Limiter::new("commands", settings.commands_per_minute),
             messages: Limiter::new("messages", settings.messages_per_minute),
+            own_posts: Limiter::new(
+                "changes to the player's own topic",
+                settings.presence_posts_per_minute,
+            ),
+            logins: Limiter::new("logins with this credential", LOGINS_PER_MINUTE),
             login_misses: Limiter::new(
                 "new accounts and wrong guesses from this address",
                 settings.login_misses_per_minute,

@@ -52,6 +52,8 @@ struct Args {
     #[command(flatten)]
     sizes: Sizes,
     #[command(flatten)]
+    friends: scenario::friends::Flags,
+    #[command(flatten)]
     hot_wallet: scenario::hot_wallet::Flags,
     #[command(flatten)]
     wallet_spike: scenario::wallet_spike::Flags,
@@ -74,6 +76,7 @@ async fn main() -> Result<()> {
         runs: args.runs.get(),
         sizes: args.sizes,
         cql: args.cql,
+        friends: args.friends,
         hot_wallet: args.hot_wallet,
         wallet_spike: args.wallet_spike,
     };

@@ -4,10 +4,12 @@ mod comeback;
 mod counters;
 mod failover;
 mod first_subscribe;
+pub mod friends;
 pub mod hot_wallet;
 mod memory;
 mod post_rate;
 mod ranking;
+mod revocation;
 mod spread;
 mod wallet;
 pub mod wallet_spike;
@@ -48,6 +50,10 @@ pub enum Scenario {
     Comeback,
     /// A cluster's greatest post rate, beside the bare driver's (needs --cql)
     PostRate,
+    /// A real friend graph connects at once, and reconnects (Tidings only; needs --graph)
+    Friends,
+    /// How soon unfriending, kicking, banning and a proxy's death show on another (needs --cql)
+    Revocation,
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -88,6 +94,7 @@ pub struct Bench {
     pub runs: usize,
     pub sizes: Sizes,
     pub cql: Option<String>,
+    pub friends: friends::Flags,
     pub hot_wallet: hot_wallet::Flags,
     pub wallet_spike: wallet_spike::Flags,
 }
@@ -111,6 +118,8 @@ impl Bench {
             Scenario::Failover => failover::run(self).await.context("failover"),
             Scenario::Comeback => comeback::run(self).await.context("comeback"),
             Scenario::PostRate => post_rate::run(self).await.context("post-rate"),
+            Scenario::Friends => friends::run(self).await.context("friends"),
+            Scenario::Revocation => revocation::run(self).await.context("revocation"),
         }
     }
 

@@ -51,6 +51,8 @@ pub(crate) struct State {
     last_delivery: Option<(LinkId, u64)>,
     /// A delivery may have been missed since the last refresh began.
     disturbed: bool,
+    /// The last refresh failed.
+    is_cut_off: bool,
     is_refreshing: bool,
     /// The refresh has not had its turn among the background ones.
     is_queued: bool,
@@ -95,6 +97,7 @@ impl Topic {
                 is_unconfirmed: false,
                 last_delivery: None,
                 disturbed: false,
+                is_cut_off: false,
                 is_refreshing: false,
                 is_queued: false,
                 reread_at: Instant::now(),
@@ -148,7 +151,9 @@ impl State {
     pub fn news_since(&self, seen: &mut Option<u64>) -> Result<Option<Vec<Cell>>, Error> {
         let Feed { replica, seq, refusal, .. } = &self.feed;
         refusal.clone().map_or(Ok(()), Err)?;
-        let is_news = replica.version().is_some() && seen.replace(*seq) != Some(*seq);
+        // A newcomer is not judged by a copy that may have missed their ban.
+        let is_known = replica.version().is_some() && (seen.is_some() || !self.is_cut_off);
+        let is_news = is_known && seen.replace(*seq) != Some(*seq);
         Ok(is_news.then(|| replica.cells().collect()))
     }
 
@@ -255,7 +260,7 @@ impl State {
         if !self.feed.replica.is_reading() {
             return self.fail_refresh();
         }
-        self.reread_at = reread_at;
+        (self.reread_at, self.is_cut_off) = (reread_at, false);
         let change = self.feed.finish_read(slice, now);
         self.publish(change);
         let is_unrepaired = self.feed.is_stale && self.feed.replica.dropped_last_read();
@@ -265,7 +270,7 @@ impl State {
 
     pub fn fail_refresh(&mut self) {
         self.feed.replica.abandon_read();
-        self.disturbed = true;
+        (self.disturbed, self.is_cut_off) = (true, true);
         self.set_stale(true);
     }
 

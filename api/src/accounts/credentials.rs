@@ -1,6 +1,6 @@
 //! The part of a player's record that holds their credentials, as hashes.
 
-use tidings_proto::{Cell, Error, limits::TS_LIMIT};
+use tidings_proto::{Cell, Error, Micros, limits::TS_LIMIT};
 
 use super::pointer::name_of;
 use crate::{
@@ -18,19 +18,30 @@ use crate::{
 const DEVICES: usize = 16;
 
 impl Profile {
-    pub(crate) fn add_device(&mut self, hash: Vec<u8>, cx: &mut Context) {
-        if self.devices.iter().all(|device| device.hash != hash) {
-            self.devices.push(Device { hash, ..Device::default() });
+    fn add_device(&mut self, hash: Vec<u8>, stamp: Micros, cx: &mut Context) {
+        self.has_had_device = true;
+        match self.devices.iter_mut().find(|device| device.hash == hash) {
+            Some(device) => device.stamp = stamp,
+            None => self.devices.push(Device { hash, stamp, ..Device::default() }),
         }
         if self.devices.len() > DEVICES {
             release(&self.devices.remove(0).hash, cx);
         }
     }
 
-    pub(crate) fn sign_in(&mut self, sign_in: SignIn, cx: &Context) -> Result<Reply, Error> {
-        let place = self.devices.iter().position(|device| device.hash == sign_in.device);
-        // Its pointer is ahead of this record, or behind it, until a chore is done.
-        let place = place.ok_or_else(|| Error::unavailable("the device is changing; try again"))?;
+    pub(crate) fn remove_device(&mut self, Claim { device: hash, stamp, .. }: Claim) {
+        self.devices.retain(|device| device.hash != hash || device.stamp > stamp);
+    }
+
+    pub(crate) fn sign_in(&mut self, sign_in: SignIn, cx: &mut Context) -> Result<Reply, Error> {
+        if !self.has_had_device && self.revoked_at == 0 {
+            self.add_device(sign_in.device.clone(), 0, cx);
+        }
+        let Some(place) = self.devices.iter().position(|device| device.hash == sign_in.device)
+        else {
+            release(&sign_in.device, cx);
+            return Err(Error::unavailable("the device has just left its account; try again"));
+        };
         let token = sign_in.refresh_token.unwrap_or_default();
         self.check_ban(cx)?;
         self.devices[place].refresh_tokens.insert(sign_in.game.clone(), token);
@@ -74,7 +85,7 @@ impl Profile {
             _ => return Err(wrong_code()),
         }
         point_here(&device, cx);
-        self.add_device(device.clone(), cx);
+        self.add_device(device.clone(), cx.now, cx);
         if remove_other_devices {
             self.cut_off(Revoke { remove_devices: true, kept_device: device, kept_token: 0 }, cx);
         }
@@ -82,11 +93,8 @@ impl Profile {
     }
 
     pub(crate) fn revoke(&mut self, revoke: Revoke, cx: &mut Context) -> Result<(), Error> {
-        // Or a command that was already on its way could bring a revoked token back.
-        if (1..self.revoked_at).contains(&revoke.kept_token) && revoke.kept_token != self.kept_token
-        {
-            return Err(Error::new(tidings_proto::Code::TokenExpired, "the token was revoked"));
-        } else if revoke.remove_devices {
+        self.check_token(Some(revoke.kept_token).filter(|&at| at > 0))?;
+        if revoke.remove_devices {
             self.set_code(None, cx);
         }
         self.cut_off(revoke, cx);
@@ -123,6 +131,14 @@ impl Profile {
         cx.put(&topic("account", cx.name), "tokens", [("revokedAt", &at), ("kept", &kept)]);
     }
 
+    /// For a command that may have been on its way when its token was revoked.
+    pub(crate) fn check_token(&self, issued_at: Option<Micros>) -> Result<(), Error> {
+        if issued_at.is_some_and(|at| at < self.revoked_at && (at == 0 || at != self.kept_token)) {
+            return Err(Error::new(tidings_proto::Code::TokenExpired, "the token was revoked"));
+        }
+        Ok(())
+    }
+
     fn check_ban(&self, cx: &Context) -> Result<(), Error> {
         if cx.now < self.banned_until { Err(Error::denied("the player is banned")) } else { Ok(()) }
     }
@@ -136,12 +152,15 @@ impl Profile {
 }
 
 fn point_here(hash: &[u8], cx: &mut Context) {
-    let claim = Claim { player: cx.name.into(), device: hash.into() };
-    cx.order_once(&name_of(hash), Action::SetPointer(claim));
+    cx.order_once(&name_of(hash), Action::SetPointer(claim(hash, cx)));
 }
 
 fn release(hash: &[u8], cx: &mut Context) {
-    cx.order_once(&name_of(hash), Action::ReleasePointer(cx.name.into()));
+    cx.order(&name_of(hash), Action::ReleasePointer(claim(hash, cx)));
+}
+
+fn claim(hash: &[u8], cx: &Context) -> Claim {
+    Claim { player: cx.name.into(), device: hash.into(), stamp: cx.now }
 }
 
 pub(super) fn wrong_code() -> Error {

@@ -14,17 +14,24 @@ use crate::records::{
 impl Record for Pointer {
     fn apply(&mut self, action: Action, cx: &mut Context) -> Result<Reply, Error> {
         match action {
-            Action::ClaimPointer(Claim { player, device }) if self.player.is_empty() => {
-                cx.order_once(&player, Action::AddDevice(device));
-                self.player = player;
+            Action::ClaimPointer(player) if self.player.is_empty() => self.player = player,
+            Action::SetPointer(Claim { player, stamp, .. }) if player == self.player => {
+                self.stamp = self.stamp.max(stamp);
             }
-            Action::SetPointer(Claim { player, device }) => {
-                let old = std::mem::replace(&mut self.player, player);
-                if !old.is_empty() && old != self.player {
-                    cx.order_once(&old, Action::RemoveDevice(device));
+            Action::SetPointer(Claim { player, device, stamp }) => {
+                let Self { player, stamp } = std::mem::replace(self, Self { player, stamp });
+                if !player.is_empty() {
+                    cx.order(
+                        &player,
+                        Action::RemoveDevice(Claim { device, stamp, player: "".into() }),
+                    );
                 }
             }
-            Action::ReleasePointer(player) if player == self.player => self.player.clear(),
+            Action::ReleasePointer(claim)
+                if claim.player == self.player && claim.stamp > self.stamp =>
+            {
+                *self = Self::default();
+            }
             Action::ClaimPointer(_) | Action::ReleasePointer(_) | Action::ReadPointer(_) => {}
             _ => return Err(misdirected()),
         }

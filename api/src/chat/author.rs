@@ -18,7 +18,8 @@ const USE_PRECISION: Micros = 60_000_000;
 
 impl Profile {
     pub(crate) fn send(&mut self, send: Send, cx: &mut Context) -> Result<Reply, Error> {
-        let (Send { topic: chat, text, other }, author) = (send, cx.name);
+        let (Send { topic: chat, text, other, issued_at }, author) = (send, cx.name);
+        self.check_token(issued_at)?;
         if !other.is_empty() {
             self.open_conversation(&chat, &other, cx);
             let open = Conversation { topic: chat.clone(), other: author.into() };

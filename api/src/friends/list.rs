@@ -66,6 +66,11 @@ impl Record for FriendList {
         }
         .map(|()| Reply::default())
     }
+
+    fn expires_at(&self) -> Option<Micros> {
+        let last_change = self.relations.values().map(|relation| relation.changed_at).max()?;
+        (self.count(&[State::None]) == self.relations.len()).then_some(last_change + ENDED_LIFE)
+    }
 }
 
 impl FriendList {
@@ -119,6 +124,10 @@ impl FriendList {
             if !is_live(sides.mine, sides.theirs) {
                 // They can tell as much from their own side, so this needs no message.
                 sides.mine.wish = 0;
+            }
+            // Unless this side's record has been lost to them, they know that already.
+            if stance.accepts != 0 && stance.wish > sides.mine.refuses && sides.mine.wish == 0 {
+                sides.end(cx.now);
             }
         }
         if stance != sides.theirs || stance.wish == 0 || sides.mine.wish != 0 {

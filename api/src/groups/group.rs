@@ -8,7 +8,9 @@ use super::{role_name, time_text};
 use crate::{
     records::{
         Context, Record,
-        messages::{Charter, Entry, Expel, Group, Member, Reply, Seat, Seating, order::Action},
+        messages::{
+            Charter, Entry, Expel, Group, Invitation, Member, Reply, Seat, Seating, order::Action,
+        },
         misdirected,
     },
     social::{length_of, topic},
@@ -190,12 +192,9 @@ impl Group {
         if let Some(forgotten) = list(&mut self.invited, player, cx.now) {
             withdraw_invitation(&forgotten, cx);
         }
-        let name = self.charter.as_ref().map_or("", |charter| &charter.name);
-        let id = cx.name.split_once(':').map_or("", |(_, id)| id);
-        let kind = if is_team(cx) { "teamInvitation" } else { "roomInvitation" };
-        let fields = [("kind", kind), ("group", id), ("name", name), ("from", from)];
-        let (key, life) = (topic("invitation", cx.name), cx.rules.invitation_life);
-        cx.add(&topic("inbox", player), &key, &fields, life);
+        let name = self.charter.as_ref().map_or("", |charter| &charter.name).into();
+        let invitation = Invitation { topic: cx.name.into(), from: from.into(), name, at: cx.now };
+        cx.order(player, Action::Invite(invitation));
     }
 
     fn uninvite(&mut self, player: &str, cx: &mut Context) {

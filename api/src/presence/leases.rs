@@ -17,8 +17,8 @@ impl Record for Leases {
     fn apply(&mut self, action: Action, cx: &mut Context) -> Result<Reply, Error> {
         let Action::Renew(Renewal { proxy, is_first }) = action else { return Err(misdirected()) };
         let longest_step = cx.rules.lease * 3 / 2 / u64::from(RENEWALS);
-        self.clock += cx.now.saturating_sub(self.ticked_at).min(longest_step);
-        self.ticked_at = cx.now;
+        self.clock += cx.wall_clock.saturating_sub(self.ticked_at).min(longest_step);
+        self.ticked_at = cx.wall_clock;
         let is_held = is_first || self.proxies.contains_key(&proxy);
         if is_held {
             self.proxies.insert(proxy, self.clock);

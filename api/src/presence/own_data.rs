@@ -12,13 +12,17 @@ use tidings_proto::{
 
 use crate::Api;
 
-/// What one connection may still write before the topic must be weighed again. Most posts overwrite
-/// cells, so that is seldom.
+/// Small, since each of a player's connections may pass the limit by this much.
+const UNWEIGHED_BYTES: usize = 2048;
+
+/// What one connection may still write before the topic must be weighed again.
 #[derive(Default)]
 pub(crate) struct Allowance(AtomicUsize);
 
 impl Allowance {
     pub async fn spend(&self, api: &Api, post: &Post) -> Result<(), Error> {
+        let kib = post.cells.iter().map(Cell::weight).sum::<usize>().div_ceil(1024);
+        api.social.own_posts.take_many(post.topic.clone(), kib as u64, api.stamper.now())?;
         let bytes = post.cells.iter().filter(|cell| !cell.delete).map(Cell::weight).sum();
         if self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_ok() {
             return Ok(());
@@ -37,7 +41,8 @@ impl Allowance {
         }
         let left = (limit as usize).checked_sub(weights.values().sum());
         let full = || Error::limit(format!("a player's own topic may weigh {limit} bytes"));
-        self.0.store(left.filter(|_| stored.next.is_none()).ok_or_else(full)?, Relaxed);
+        let left = left.filter(|_| stored.next.is_none()).ok_or_else(full)?;
+        self.0.store(left.min(UNWEIGHED_BYTES), Relaxed);
         Ok(())
     }
 }

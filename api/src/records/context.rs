@@ -12,6 +12,11 @@ use super::{
 pub(crate) trait Record: Message + Default + 'static {
     /// It must be deterministic. A refusal keeps the changes and the chores that came before it.
     fn apply(&mut self, action: Action, cx: &mut Context) -> Result<Reply, Error>;
+
+    /// When it is of no more use, unless it changes first.
+    fn expires_at(&self) -> Option<Micros> {
+        None
+    }
 }
 
 pub(crate) struct Context<'a> {
@@ -19,6 +24,8 @@ pub(crate) struct Context<'a> {
     pub name: &'a str,
     /// The time. It is at least two more than any before in this shard, whatever the clocks do.
     pub now: Micros,
+    /// The router's own clock, which may step.
+    pub wall_clock: Micros,
     pub rules: &'a Rules,
     pub(super) shard: u64,
     pub(super) postings: Vec<Posting>,

@@ -17,10 +17,11 @@ use super::{
     outbox::{HEAD_START, Outbox},
 };
 use crate::{
+    chat::sent_topic,
     journals::decode,
     receipts::{Found, Receipts, STATE_GROUP},
     records::messages::{
-        Answer, Campaign, Chore, FriendList, Group, Leases, Order, Pointer, Profile, Report,
+        Answer, Campaign, Chore, FriendList, Group, Leases, Order, Pointer, Profile, Reply, Report,
         Request, Roster, Rules, Shard, Stay, order::Action, request::Call,
     },
 };
@@ -39,6 +40,9 @@ const ROSTERS: u64 = 64;
 /// Dead proxies whose late reports are still told apart.
 const REAPED_PROXIES: usize = 64;
 
+/// How far ahead of its router a caller's clock may set the shard's.
+const SKEW: Micros = 2_000_000;
+
 pub(crate) struct RecordMachine {
     number: u64,
     is_loaded: bool,
@@ -47,6 +51,7 @@ pub(crate) struct RecordMachine {
     receipts: Receipts,
     changed: Vec<Row>,
     has_reaped: bool,
+    wall_clock: Micros,
 }
 
 /// The first byte of a record's key.
@@ -88,18 +93,22 @@ impl Machine for RecordMachine {
         let (mut open, ()) =
             tokio::try_join!(Open::load(keys, rows), self.receipts.load(ids, rows))?;
 
+        self.wall_clock = rows.now;
         let mut answers = Vec::with_capacity(requests.len());
         for (Request { rules, call }, Operation { at, .. }) in requests.into_iter().zip(operations)
         {
+            let at = (*at).min(rows.now + SKEW);
             let answer = match call {
-                Some(Call::Order(_)) if self.outbox.is_full() => {
+                Some(Call::Order(order))
+                    if self.outbox.is_full(matches!(order.action, Some(Action::Promote(_)))) =>
+                {
                     refusal(Error::unavailable("too many changes are unfinished; try again"))
                 }
                 Some(Call::Order(order) | Call::Relay(order)) => {
-                    self.answer(order, &rules.unwrap_or_default(), *at, &mut open)?
+                    self.answer(order, &rules.unwrap_or_default(), at, &mut open)?
                 }
                 Some(Call::Claim(_)) => {
-                    Answer { chores: self.outbox.claim(*at), ..Answer::default() }
+                    Answer { chores: self.outbox.claim(at), ..Answer::default() }
                 }
                 Some(Call::Finish(finish)) => {
                     finish.chores.into_iter().for_each(|id| self.outbox.finish(id));
@@ -124,14 +133,23 @@ impl Machine for RecordMachine {
     }
 
     fn bytes(&self) -> usize {
-        size_of::<Self>() + self.outbox.bytes
+        size_of::<Self>() + self.outbox.bytes()
     }
 }
 
 impl RecordMachine {
     pub fn new(number: u64) -> Self {
         let (shard, outbox, receipts, changed) = Default::default();
-        Self { number, is_loaded: false, shard, outbox, receipts, changed, has_reaped: false }
+        Self {
+            number,
+            is_loaded: false,
+            shard,
+            outbox,
+            receipts,
+            changed,
+            has_reaped: false,
+            wall_clock: 0,
+        }
     }
 
     fn answer(
@@ -143,6 +161,9 @@ impl RecordMachine {
     ) -> Result<Answer, StoreError> {
         let (id, content) = (receipt_id(&order), order.content);
         let origin = id.as_ref().map_or_else(|| xxh3_64(&order.encode_to_vec()), |id| xxh3_64(id));
+        let is_erasure = matches!(order.action, Some(Action::EraseProfile(_)));
+        // Erasure finds messages by this list, so it must first be complete.
+        let unlisted = is_erasure.then(|| self.outbox.posting_to(&sent_topic(&order.record)));
         let mut answer = match id.as_ref().map(|id| self.receipts.find(id, content)) {
             Some(Found::Repeat(first)) => decode(first)?,
             Some(Found::OtherContent) => {
@@ -156,7 +177,9 @@ impl RecordMachine {
                 answer
             }
         };
-        answer.chores.extend(self.outbox.left_by(origin));
+        answer
+            .chores
+            .extend(self.outbox.left_by(origin).into_iter().chain(unlisted.into_iter().flatten()));
         Ok(answer)
     }
 
@@ -171,7 +194,16 @@ impl RecordMachine {
         let Some(action) = action else { return Ok(refusal(misdirected())) };
         let (postings, orders, timers) = Default::default();
         let (now, shard) = (self.tick(at), self.number);
-        let mut cx = Context { name: &name, now, rules, shard, postings, orders, timers };
+        let mut cx = Context {
+            name: &name,
+            now,
+            wall_clock: self.wall_clock,
+            rules,
+            shard,
+            postings,
+            orders,
+            timers,
+        };
         let (kind, key) = (kind_of(&action), record_key(kind_of(&action), name.as_bytes()));
         let result = match (action, kind) {
             (Action::Reap(proxy), _) => {
@@ -238,6 +270,13 @@ impl RecordMachine {
     }
 }
 
+/// The machine keeps it in step with the profiles, and it takes no orders of its own.
+impl Record for Roster {
+    fn apply(&mut self, _: Action, _: &mut Context) -> Result<Reply, Error> {
+        Err(misdirected())
+    }
+}
+
 fn refusal(error: Error) -> Answer {
     Answer { error: Some(error), ..Answer::default() }
 }
@@ -245,7 +284,7 @@ fn refusal(error: Error) -> Answer {
 fn kind_of(action: &Action) -> Kind {
     use Action::*;
     match action {
-        AddDevice(_) | RemoveDevice(_) | SignIn(_) | Refresh(_) | SetCode(_) | Redeem(_)
+        Invite(_) | RemoveDevice(_) | SignIn(_) | Refresh(_) | SetCode(_) | Redeem(_)
         | Revoke(_) | Ban(_) | EraseProfile(_) | Report(_) | Wake(_) | Enter(_) | Seat(_)
         | LookAtSeat(_) | OpenConversation(_) | CloseConversation(_) | Send(_) | Notify(_) => {
             Kind::Profile

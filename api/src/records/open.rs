@@ -2,21 +2,23 @@
 
 use std::{any::Any, collections::BTreeMap};
 
-use prost::{Message, bytes::Bytes};
+use prost::bytes::Bytes;
+use tidings_proto::Micros;
 use tidings_router::Rows;
 use tidings_store::{Row, RowKey, StoreError};
 
+use super::Record;
 use crate::journals::decode;
 
 pub(super) struct Open(BTreeMap<RowKey, (Bytes, Option<Box<dyn Decoded>>)>);
 
 trait Decoded: Any + Send + Sync {
-    fn bytes(&self) -> Vec<u8>;
+    fn stored(&self) -> (Vec<u8>, Option<Micros>);
 }
 
-impl<T: Message + Any> Decoded for T {
-    fn bytes(&self) -> Vec<u8> {
-        self.encode_to_vec()
+impl<T: Record> Decoded for T {
+    fn stored(&self) -> (Vec<u8>, Option<Micros>) {
+        (self.encode_to_vec(), self.expires_at())
     }
 }
 
@@ -28,7 +30,7 @@ impl Open {
         Ok(Self(keys.into_iter().zip(stored).collect()))
     }
 
-    pub fn get<T: Message + Default + Any>(&mut self, key: &RowKey) -> Result<&mut T, StoreError> {
+    pub fn get<T: Record>(&mut self, key: &RowKey) -> Result<&mut T, StoreError> {
         let (stored, decoded) = self.0.get_mut(key).expect("a record is loaded before it is used");
         let decoded: &mut dyn Any = &mut **match decoded {
             Some(decoded) => decoded,
@@ -39,8 +41,9 @@ impl Open {
 
     pub fn changes(self) -> impl Iterator<Item = Row> {
         self.0.into_iter().filter_map(|(key, (stored, decoded))| {
-            let bytes = Some(decoded?.bytes()).filter(|bytes| *bytes != stored)?;
-            Some(Row { key, value: (!bytes.is_empty()).then(|| bytes.into()), expires_at: None })
+            let (bytes, expires_at) =
+                Some(decoded?.stored()).filter(|(bytes, _)| *bytes != stored)?;
+            Some(Row { key, value: (!bytes.is_empty()).then(|| bytes.into()), expires_at })
         })
     }
 }

@@ -20,7 +20,8 @@ const ROWS: u64 = 128;
 /// How long whoever is given a chore has before another may claim it.
 pub(super) const HEAD_START: Micros = 4_000_000;
 
-/// Past it, callers' orders are refused until chores have been done.
+/// Past it, callers' orders are refused until chores have been done. Timers count only against
+/// orders that may set one far ahead.
 const OUTBOX_BYTES: usize = 32 << 20;
 
 /// The chores of one claim. At it, the rest wait for the next.
@@ -37,7 +38,8 @@ pub(super) struct Outbox {
     dues: BTreeSet<(Micros, u64)>,
     origins: BTreeSet<(u64, u64)>,
     changed_rows: BTreeSet<u8>,
-    pub bytes: usize,
+    /// Of the other chores, and of timers.
+    bytes: [usize; 2],
 }
 
 impl Outbox {
@@ -51,15 +53,24 @@ impl Outbox {
         Ok(outbox)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.bytes > OUTBOX_BYTES
+    pub fn is_full(&self, with_timers: bool) -> bool {
+        (if with_timers { self.bytes() } else { self.bytes[0] }) > OUTBOX_BYTES
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes.iter().sum()
+    }
+
+    pub fn posting_to(&self, topic: &String) -> Vec<Chore> {
+        let does = |chore: &&Chore| chore.postings.iter().any(|post| post.topics.contains(topic));
+        self.chores.values().filter(does).cloned().collect()
     }
 
     pub fn add(&mut self, chore: Chore) {
         self.changed_rows.insert(place(chore.id).0);
         self.dues.insert((chore.due, chore.id));
         self.origins.insert((chore.origin, chore.id));
-        self.bytes += weight(&chore);
+        self.bytes[usize::from(chore.origin == 0)] += weight(&chore);
         self.chores.insert(place(chore.id), chore);
     }
 
@@ -68,7 +79,7 @@ impl Outbox {
         self.changed_rows.insert(place(id).0);
         self.dues.remove(&(chore.due, id));
         self.origins.remove(&(chore.origin, id));
-        self.bytes -= weight(&chore);
+        self.bytes[usize::from(chore.origin == 0)] -= weight(&chore);
     }
 
     /// The latest unfinished chore of an order like this one, which its repeat must see done.
@@ -84,9 +95,9 @@ impl Outbox {
             && let Some(&(due, id)) = self.dues.first().filter(|(due, _)| *due <= now)
         {
             let chore = self.chores.get_mut(&place(id)).expect("each time has its chore");
-            self.bytes -= weight(chore);
+            self.bytes[usize::from(chore.origin == 0)] -= weight(chore);
             chore.due = now + HEAD_START;
-            self.bytes += weight(chore);
+            self.bytes[usize::from(chore.origin == 0)] += weight(chore);
             self.dues.remove(&(due, id));
             self.dues.insert((chore.due, id));
             bytes += weight(chore);

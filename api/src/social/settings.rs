@@ -31,6 +31,7 @@ pub struct SocialSettings {
     #[serde(with = "humantime_serde")]
     pub presence_lease: Duration,
     pub presence_bytes: u32,
+    pub presence_posts_per_minute: u32,
     pub rooms: u32,
     pub room_size: u32,
     pub message_bytes: usize,
@@ -59,6 +60,7 @@ impl Default for SocialSettings {
             presence_grace: Duration::from_secs(5),
             presence_lease: Duration::from_secs(15),
             presence_bytes: 64 << 10,
+            presence_posts_per_minute: 1200,
             rooms: 200,
             room_size: 1000,
             message_bytes: 4096,
@@ -79,6 +81,7 @@ impl SocialSettings {
             ("messages_per_minute", self.messages_per_minute as usize, 60_000_000),
             ("friends", self.friends as usize, 20_000),
             ("presence_bytes", self.presence_bytes as usize, 4 << 20),
+            ("presence_posts_per_minute", self.presence_posts_per_minute as usize, 60_000_000),
             ("rooms", self.rooms as usize, 2000),
             ("room_size", self.room_size as usize, 10_000),
             ("message_bytes", self.message_bytes, 16 << 10),

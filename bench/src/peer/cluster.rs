@@ -86,6 +86,10 @@ impl<'a> Cluster<'a> {
         self.api.backend()
     }
 
+    pub fn proxies(&self) -> &[Tidings; 2] {
+        &self.proxies
+    }
+
     /// The first router is the primary of a third of the topics, and the backup of another third.
     pub fn signal_router(&self, signal: Signal) -> Result<()> {
         let pid = Pid::from_raw(self.routers[0].1.pid().cast_signed());

@@ -102,8 +102,12 @@ impl Tidings {
     }
 
     pub fn token(&self, player: usize) -> Result<String> {
+        self.token_with(&format!("player-{player}"), &["*"])
+    }
+
+    pub fn token_with(&self, player: &str, read: &[&str]) -> Result<String> {
         let exp = jsonwebtoken::get_current_timestamp() + 24 * 3600;
-        let claims = json!({ "sub": format!("player-{player}"), "exp": exp, "read": ["*"] });
+        let claims = json!({ "sub": player, "exp": exp, "read": read });
         Ok(jsonwebtoken::encode(&Header::default(), &claims, &self.signing_key)?)
     }
 }

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
 mod copy;
+pub mod players;
 mod socket;
 #[allow(unused_imports, reason = "each test binary uses a part of this")]
 pub mod subscriber;

@@ -1,0 +1,92 @@
+use crate::*;
+
+const CONFIG: &str = "social.games = ['rocket']
+boards.rich = { mode = 'sum', feed = { currency = 'gold' } }
+boards.cup = { seasons = 'named' }";
+
+fn earn(player: &str, id: impl ToString) -> WalletOp {
+    let changes = vec![WalletChange { currency: "gold".into(), amount: "1".into() }];
+    WalletOp { id: id.to_string(), player: player.into(), changes, ..WalletOp::default() }
+}
+
+#[tokio::test]
+async fn erasure_removes_all_of_one_player_and_nothing_of_another() {
+    let mut server = Server::with_config(CONFIG).await;
+    let backend = server.backend();
+    let device_secret = "the-secret-of-the-phone".into();
+    let login = LoginRequest { game: GAME.into(), device_secret, ..LoginRequest::default() };
+    let Credentials { player: id, token, .. } = backend.login(login.clone()).await.unwrap();
+    let mut ann = Player::with_token(&server, &id, token.clone(), "").await;
+    let [bob] = players(&server, ["bob"]).await;
+
+    befriend(&backend, &[(&id, "bob")]).await.unwrap();
+    let (left, team) = (bob.make_room(&[&ann]).await, ann.make_team(0).await);
+    bob.team(group(GroupAction::Join, &team, "")).await.unwrap();
+    ann.say(&left, "mine").await.unwrap();
+    let kept = bob.say(&left, "his").await.unwrap().key;
+    ann.room(group(GroupAction::Leave, &left, "")).await.unwrap();
+    let direct = ann.whisper("bob", "psst").await.unwrap().group;
+    ann.wear("cap").await;
+    let (kind, players) = ("gift".into(), vec![id.clone()]);
+    backend
+        .notify(Notification { id: "n".into(), kind, players, ..Default::default() })
+        .await
+        .unwrap();
+    for player in [&id, "bob"] {
+        backend.apply_to_wallets((0..5000).map(|op| earn(player, op)).collect()).await.unwrap();
+        let (player, counter) = (player.into(), "clicks".into());
+        backend
+            .increment(vec![Increment { id: "i".into(), player, counter, amount: 3 }])
+            .await
+            .unwrap();
+    }
+    for season in ["one", "two"] {
+        backend.open_season("cup", season).await.unwrap();
+        let score =
+            |player: &str| Score { id: season.into(), player: player.into(), score: Some(1) };
+        backend.submit_scores("cup", "", vec![score(&id), score("bob")]).await.unwrap();
+    }
+    server.restart().await;
+    let backend = server.backend();
+    bob.sees_online(&id, true).await;
+
+    for _repeat in 0..2 {
+        backend.erase(PlayerName { player: id.clone() }).await.unwrap();
+        for namespace in ["player", "friends", "inbox", "wallet", "counter", "tidings:sent"] {
+            let left = stored_keys(&backend, &format!("{namespace}:{id}")).await;
+            assert!(left.is_empty(), "{namespace} has {left:?}");
+        }
+    }
+    assert_eq!(ann.failure().await.code(), Code::TokenExpired);
+    assert_eq!(Player::dial(&server, &id, token, "").failure().await.code(), Code::TokenExpired);
+    assert_ne!(backend.login(login).await.unwrap().player, id);
+    bob.loses(&format!("player:{id}")).await;
+    let expected = [
+        (format!("account:{id}"), vec!["tokens"]),
+        (format!("chat:{left}"), vec![&kept]),
+        (format!("chat:{direct}"), vec![]),
+        (format!("team:{team}"), vec!["info", "member:bob"]),
+        ("friends:bob".into(), vec![]),
+        ("counter:bob".into(), vec!["clicks"]),
+        ("wallet:bob".into(), vec!["gold"]),
+    ];
+    for (topic, keys) in expected {
+        assert_eq!(Vec::from_iter(stored_keys(&backend, &topic).await), keys, "{topic}");
+    }
+    for (board, season) in [("rich", ""), ("cup", "one"), ("cup", "two")] {
+        let request =
+            RankingRequest { board: board.into(), season: season.into(), ..Default::default() };
+        let entries = backend.ranking(request).await.unwrap().entries;
+        assert_eq!(Vec::from_iter(entries.iter().map(|entry| &entry.player)), ["bob"]);
+        assert!(!stored_keys(&backend, &format!("board:{board}")).await.contains(&id));
+    }
+
+    // A studio's own login may bring the same id back, as a new player.
+    let again = Player::join(&server, &id).await;
+    backend.apply_to_wallets(vec![earn(&id, "anew")]).await.unwrap();
+    again.sees(&format!("wallet:{id}"), "gold", "balance", "1.00").await;
+    let history = WalletHistoryRequest { player: id.clone(), ..Default::default() };
+    assert_eq!(backend.wallet_history(history).await.unwrap().entries.len(), 1);
+    let rich = backend.ranking(RankingRequest { board: "rich".into(), ..Default::default() }).await;
+    assert_eq!(rich.unwrap().entries[1].score, 100);
+}
