@@ -7,6 +7,7 @@ mod proxies;
 mod reads;
 mod routers;
 mod serve;
+mod soak;
 mod social;
 #[path = "../support/mod.rs"]
 mod support;

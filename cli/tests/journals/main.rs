@@ -2,6 +2,7 @@
 
 mod boards;
 mod counters;
+mod limits;
 #[path = "../support/mod.rs"]
 mod support;
 mod wallets;

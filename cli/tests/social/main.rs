@@ -7,6 +7,7 @@ mod erasure;
 mod friends;
 mod guides;
 mod inbox;
+mod limits;
 mod presence;
 mod studio;
 #[path = "../support/mod.rs"]
