@@ -6,7 +6,7 @@ use crate::journals::rig::{Rig, SECOND, brief};
 fn add(player: impl ToString, id: u64, amount: u64) -> Request {
     let add =
         Add { counter: "clicks".into(), id, amount, remember: 600 * SECOND, ..Add::default() };
-    Request { player: player.to_string(), add: Some(add) }
+    Request { erase: false, player: player.to_string(), add: Some(add) }
 }
 
 fn with(mut request: Request, change: impl FnOnce(&mut Add)) -> Request {
