@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use crate::*;
 
 const BRIEF: &str = "[social]\npresence_grace = '0s'";
@@ -67,21 +69,18 @@ async fn a_killed_servers_players_go_offline_and_stay_so_until_they_return() {
 
 #[tokio::test]
 async fn idle_players_cause_no_write() {
-    let config =
-        "cluster.lease = '2s'\nproxy.heartbeat = '300ms'\n[social]\npresence_lease = '1day'";
+    let config = "cluster.lease = '2s'\nproxy.heartbeat = '1s'\n[social]\npresence_lease = '1day'";
     let server = Server::with_config(config).await;
     let (backend, [ann]) = (server.backend(), players(&server, ["ann"]).await);
     ann.sees_online("ann", true).await;
-    // The router reports at each renewal of its lease; this waits for several that are the same.
-    let (mut last, mut left, mut quiet_renewals) = (0, 0, 0);
+    // Long enough for several heartbeats, and for the router to report several times.
+    let (quiet, mut last, mut since) = (Duration::from_secs(4), 0, Instant::now());
     until("nothing is written", async || {
-        let router = backend.cluster_status().await.unwrap().routers.remove(0);
-        let report = router.report.unwrap_or_default();
-        quiet_renewals += u32::from(std::mem::replace(&mut left, router.lease_ms) < left);
-        if std::mem::replace(&mut last, report.journal_entries) != last || report.write_rate > 0 {
-            quiet_renewals = 0;
+        let report = backend.cluster_status().await.unwrap().routers.remove(0).report?;
+        if report.journal_entries != last || report.write_rate > 0 {
+            (last, since) = (report.journal_entries, Instant::now());
         }
-        (quiet_renewals >= 6 && last > 0).then_some(())
+        (last > 0 && since.elapsed() > quiet).then_some(())
     })
     .await;
 }
