@@ -8,6 +8,7 @@ mod generated;
 mod journal;
 pub mod json;
 pub mod limits;
+mod pace;
 pub mod replica;
 
 pub use clock::{Clock, ManualClock, Micros, Stamper, SystemClock, micros};
@@ -15,4 +16,5 @@ pub use event::{check_name, group_by_topic, namespace};
 pub use generated::tidings::{link::v1 as link, v1::*};
 pub use journal::journal_of;
 pub use limits::Limits;
+pub use pace::Pace;
 pub use pbjson_types::Duration as Ttl;

@@ -13,7 +13,6 @@ mod engine;
 mod folder;
 mod journal;
 mod name;
-mod pace;
 mod read;
 mod reclaim;
 mod record;

@@ -7,11 +7,11 @@ use futures_util::{
     future::{BoxFuture, join_all},
 };
 use parking_lot::Mutex;
-use tidings_proto::{Code, Error, Event, Limits, Stamper, SystemClock};
+use tidings_proto::{Code, Error, Event, Limits, Pace, Stamper, SystemClock};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     task::JoinSet,
-    time::{Instant, sleep_until, timeout_at},
+    time::{Instant, sleep, sleep_until, timeout_at},
 };
 
 use super::{
@@ -33,6 +33,8 @@ pub struct PublisherOptions {
     pub limits: Limits,
     /// Requests in flight. Past it, posts gather into the next request.
     pub requests: usize,
+    /// How long a steady trickle of posts waits to share a request. Zero sends each at once.
+    pub linger: Duration,
     /// Posts queued or in flight. Past it, callers wait for room.
     pub buffer_bytes: u32,
     /// From a post's entering the buffer. Past it, the post fails with the last error met.
@@ -73,6 +75,7 @@ impl Default for PublisherOptions {
         Self {
             limits: Limits::default(),
             requests: 4,
+            linger: Duration::from_millis(2),
             buffer_bytes: 64 << 20,
             deadline: Duration::from_secs(60),
         }
@@ -146,15 +149,19 @@ impl IntoFuture for Receipt {
     }
 }
 
-/// Nothing lingers for a batch to fill: a batch is what gathered while every request was busy.
+/// A batch is what gathered while every request was busy, or while a trickle lingered.
 async fn dispatch(shared: Arc<Shared>, mut jobs: mpsc::Receiver<Job>) {
     let mut requests = JoinSet::new();
-    let mut left_over = None;
+    let (mut left_over, mut pace) = (None, Pace::new(shared.options.linger));
     loop {
         let next = if left_over.is_some() { left_over.take() } else { jobs.recv().await };
         let Some(first) = next else { break };
         while requests.len() >= shared.options.requests {
             requests.join_next().await;
+        }
+        let is_lingering = pace.should_hold(1 + jobs.len(), Instant::now().into_std());
+        if is_lingering {
+            sleep(shared.options.linger).await;
         }
         let mut size = first.part.size;
         let mut batch = vec![first];
@@ -165,6 +172,11 @@ async fn dispatch(shared: Arc<Shared>, mut jobs: mpsc::Receiver<Job>) {
                 break;
             }
             batch.push(job);
+        }
+        if is_lingering {
+            // Deadlines are as far apart as the posts' arrivals.
+            let span = batch[batch.len() - 1].deadline - batch[0].deadline;
+            pace.held(batch.len(), span, Instant::now().into_std());
         }
         requests.spawn(shared.clone().deliver(batch));
     }

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tidings_proto::link::Post;
+use tidings_proto::{Pace, link::Post};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::{
@@ -16,13 +16,15 @@ use super::{
     engine::Fault,
     folder::{Folder, OpenError},
     journal::Append,
-    pace::{HOLD, Pace},
     session::Session,
 };
 use crate::StoreError;
 
 /// The weight of the posts that share a sync. At it, the rest wait for the next.
 const GROUP_BYTES: usize = 1 << 20;
+
+/// How long a steady trickle of posts is held back to share a sync.
+const HOLD: Duration = Duration::from_millis(2);
 
 /// How often upkeep is done.
 const TICK: Duration = Duration::from_millis(200);
@@ -71,7 +73,7 @@ impl Writer {
 
     /// Returns once the queue is closed and empty.
     pub fn run(mut self, queue: &Receiver<Job>) {
-        let (mut group, mut pace) = (Vec::new(), Pace::default());
+        let (mut group, mut pace) = (Vec::new(), Pace::new(HOLD));
         let mut next_tick = Instant::now();
         loop {
             let is_behind = self.healthy().is_some_and(|session| session.is_sweep_behind());
