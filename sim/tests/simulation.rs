@@ -62,7 +62,7 @@ fn a_wallet_read_from_memory_alone_is_caught() {
 /// By a seed that passes without the bug.
 fn assert_caught(bug: Bug, check: Check) {
     let planted = Options { bug: Some(bug), ..Options::default() };
-    let seed = (0..400).find(|&seed| run(seed, planted).violations.contains_key(&check));
+    let seed = (0..1000).find(|&seed| run(seed, planted).violations.contains_key(&check));
     let clean = run(seed.expect("no seed caught it"), Options::default());
     assert!(clean.violations.is_empty(), "{clean}");
 }

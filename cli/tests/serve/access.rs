@@ -62,6 +62,21 @@ async fn retention_caps_every_value_of_its_namespace() {
 }
 
 #[tokio::test]
+async fn retention_counts_from_a_ts_that_is_a_clock_time() {
+    let server = Server::with_config("namespaces.log.retention = '1h'").await;
+    let put = |key: &str, ts| Event::put("log:a", key, "f", "v").with_ts(ts);
+    let before = SystemClock.now();
+    let (recent, old) = (before - HOUR_MICROS / 2, before - 2 * HOUR_MICROS);
+    post(&server, [put("counted", 7), put("old", old), put("recent", recent)]).await;
+    let after = SystemClock.now();
+    let request = ReadRequest { topic: "log:a".into(), ..ReadRequest::default() };
+    let cells = server.backend().read(request).await.unwrap().cells;
+    let [counted, timed] = &cells[..] else { panic!("expected two cells, not {cells:?}") };
+    assert!((before..=after).contains(&(counted.expires_at() - HOUR_MICROS)), "{counted:?}");
+    assert_eq!((&*timed.key, timed.expires_at()), ("recent", recent + HOUR_MICROS));
+}
+
+#[tokio::test]
 async fn the_server_stamps_a_clients_posts_whatever_its_clock_says() {
     let server = Server::start().await;
     let mut phone = join(&server, Format::Json, &[]).await;

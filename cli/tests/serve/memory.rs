@@ -1,16 +1,20 @@
-//! A client that never reads cannot grow the server.
+//! A client that never reads, or follows too much, cannot grow the server.
 
 #![cfg(target_os = "linux")]
 
 use std::{fs, time::Duration};
 
 use futures_util::{SinkExt, future::join_all};
-use tidings_proto::{Event, server_frame::Body};
+use tidings_proto::{Code, Event, server_frame::Body};
 use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::{
     calls::{connected, expect_delivery, join, next_update, post, read, stored},
-    support::{Server, subscriber::Format, within},
+    support::{
+        Server,
+        subscriber::{Format, Subscriber},
+        within,
+    },
 };
 
 const MIB: usize = 1 << 20;
@@ -113,4 +117,26 @@ async fn a_client_that_asks_for_full_pages_without_reading_holds_only_a_few() {
         let reply = within("a page comes", sockets[0].receive()).await.unwrap();
         assert!(matches!(reply.body, Some(Body::Page(_))), "reply {id}");
     }
+}
+
+#[tokio::test]
+async fn a_client_that_crowds_the_replicas_loses_its_topics_and_others_carry_on() {
+    const LARGE: [&str; 4] = ["a", "b", "c", "d"];
+    let config = format!("proxy.replicas_bytes = {}\nlimits.replica_bytes = {MIB}", 4 * MIB);
+    let server = Server::with_config(&config).await;
+    let mut modest = join(&server, Format::Json, &["small"]).await;
+    let mut greedy = join(&server, Format::Protobuf, &LARGE).await;
+    // Seven eighths of the limit, so that no topic is ended merely for growing past the whole.
+    for key in 0..14 {
+        let cell = |topic| Event::put(topic, key.to_string(), "f", "v".repeat(64 << 10));
+        greedy.follow_during(post(&server, LARGE.map(cell))).await;
+    }
+    let reason = |client: &Subscriber| client.copies.values().find_map(|copy| copy.ended.clone());
+    greedy.follow_until("a large topic is ended", |client| reason(client).is_some()).await;
+    let reason = reason(&greedy).unwrap();
+    assert!(reason.code() == Code::Unavailable && reason.message.contains("memory"), "{reason}");
+
+    expect_delivery(&server, &mut modest, "small").await;
+    modest.subscribe("another").await.unwrap();
+    assert_eq!((modest.connections, greedy.connections), (1, 1));
 }
