@@ -42,7 +42,6 @@ pub(crate) struct Applied<'a> {
 }
 
 /// In minor units, by the currency's present places. Anything finer is cut off.
-#[allow(dead_code, reason = "nothing is fed yet")]
 pub(crate) struct Movement<'a> {
     pub currency: &'a str,
     pub change: i128,
@@ -117,7 +116,6 @@ impl Api {
 }
 
 /// The operations that took effect, repeats included, for whatever wallets feed.
-#[allow(dead_code, reason = "nothing is fed yet")]
 fn applied<'a>(ops: &'a [Checked], outcomes: &'a [Outcome]) -> impl Iterator<Item = Applied<'a>> {
     let took_effect = |(_, outcome): &(_, &Outcome)| outcome.status() == Status::Applied;
     ops.iter().zip(outcomes).filter(took_effect).map(|(Checked { player, order, .. }, outcome)| {
