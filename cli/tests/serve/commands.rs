@@ -241,10 +241,11 @@ async fn token_grants_what_its_flags_say() {
     let args = ["token", "ann", "--read", "a", "--read", "b:*", "--write", "c", "--json"];
     let output = run(server.command().args(args).args(["--ttl", "10m"]), "").await.output();
     let Value::Object(made) = serde_json::from_str(&output).unwrap() else { panic!("{output}") };
-    let exp = made["claims"]["exp"].as_u64().unwrap();
+    let [exp, iat] = ["exp", "iat"].map(|name| made["claims"][name].as_u64().unwrap());
+    assert!((600..=602).contains(&(exp - iat)));
     assert_eq!(
         made["claims"],
-        json!({"sub": "ann", "exp": exp, "read": ["a", "b:*"], "write": ["c"]})
+        json!({"sub": "ann", "exp": exp, "iat": iat, "read": ["a", "b:*"], "write": ["c"]})
     );
     let left = exp - SystemClock.now() / 1_000_000;
     assert!((500..=601).contains(&left), "{left}");
