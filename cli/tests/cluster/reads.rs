@@ -45,7 +45,8 @@ async fn a_crowd_returning_to_new_proxies_costs_one_read_per_topic_and_proxy() {
     let old = rig.start_proxy().await;
     old.routers.post(topics.map(|topic| post(topic, 1))).await.unwrap();
     let mut crowd = join_all((0..CLIENTS).map(|_| old.join(&topics))).await;
-    assert_eq!(rig.store.reads.swap(0, Relaxed), topics.len());
+    // The one more is the player's account, which each proxy watches.
+    assert_eq!(rig.store.reads.swap(0, Relaxed), topics.len() + 1);
 
     let new = [rig.start_proxy().await, rig.start_proxy().await];
     crowd.iter_mut().for_each(Subscriber::disconnect);
@@ -59,7 +60,7 @@ async fn a_crowd_returning_to_new_proxies_costs_one_read_per_topic_and_proxy() {
     }))
     .await;
     let reads = rig.store.reads.load(Relaxed);
-    assert!(reads <= topics.len() * new.len(), "{reads} reads");
+    assert!(reads <= (topics.len() + 1) * new.len(), "{reads} reads");
 }
 
 #[tokio::test]
@@ -77,7 +78,7 @@ async fn deliveries_from_a_restarted_router_do_not_wait_for_the_refresh() {
     rig.start_router().await;
     until("every topic is registered", async || {
         let status = proxy.routers.administer(Call::Status(StatusRequest {})).await.ok()?;
-        (status.routers.first()?.report.as_ref()?.topics == MANY_TOPICS).then_some(())
+        (status.routers.first()?.report.as_ref()?.topics > MANY_TOPICS).then_some(())
     })
     .await;
     proxy.routers.post(topics.iter().map(|topic| post(topic, 1))).await.unwrap();
