@@ -85,7 +85,9 @@ impl Receipts {
             }
         };
         let in_tier = |tier| ids.iter().map(move |id| row_key(tier, id.clone()));
-        let keys: Vec<_> = tiers.live(rows.now).flat_map(in_tier).collect();
+        let mut keys: Vec<_> = tiers.live(rows.now).flat_map(in_tier).collect();
+        // In order, each search retraces most of the one before, which the cache still holds.
+        keys.sort_unstable();
         for (value, key) in rows.get(&keys).await?.into_iter().zip(keys) {
             if let Some(value) = value {
                 self.stored.insert(key.key, decode(&value)?);
@@ -117,9 +119,11 @@ impl Receipts {
         let row =
             |key, value: Vec<u8>, expires_at| Row { key, value: Some(value.into()), expires_at };
         draft.rows.push(row(TIERS, tiers.encode_to_vec(), None));
+        let first = draft.rows.len();
         for (id, receipt) in mem::take(&mut self.unsealed) {
             draft.rows.push(row(row_key(tier, id), receipt.encode_to_vec(), Some(expires_at)));
         }
+        draft.rows[first..].sort_unstable_by(|a, b| a.key.cmp(&b.key));
     }
 }
 
