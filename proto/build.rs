@@ -48,6 +48,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=tidings");
     let descriptors = protox::compile(FILES, ["."])?;
     let encoded = descriptors.encode_to_vec();
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+
+    let mut public = descriptors.clone();
+    public.file.retain(|file| file.package() != "tidings.link.v1");
+    fs::write(out.join("descriptors.bin"), public.encode_to_vec())?;
+    let services = public.file.iter().flat_map(|file| &file.service);
+    let services = Vec::from_iter(services.map(|service| format!("tidings.v1.{}", service.name())));
+    fs::write(out.join("services.rs"), format!("&{services:?}"))?;
 
     tonic_prost_build::configure()
         .compile_well_known_types(true)
@@ -63,7 +71,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .exclude(ALWAYS_COMPLETE.iter().copied())
         .build(&[".tidings.v1"])?;
 
-    let complete = PathBuf::from(env::var("OUT_DIR")?).join("complete");
+    let complete = out.join("complete");
     fs::create_dir_all(&complete)?;
     pbjson_build::Builder::new()
         .register_descriptors(&encoded)?

@@ -20,8 +20,15 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tidings_link::accept;
-use tidings_proto::{Code, Error};
-use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+use tidings_proto::{Code, Error, SERVICES, game_server};
+use tidings_proxy::introspection;
+use tidings_tls::Tls;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    net::TcpListener,
+    task::JoinSet,
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Api, grpc, http, http::Failure, players::KEY_SET_PATH};
@@ -39,16 +46,20 @@ pub type Readiness = Arc<dyn Fn() -> Result<(), &'static str> + Send + Sync>;
 
 pub struct BackendPort {
     routes: Router,
+    readiness: Readiness,
+    /// Those of gRPC.
+    services: Vec<&'static str>,
 }
 
 impl BackendPort {
     /// A port with only `/healthz` and `/readyz`.
     pub fn new(readiness: Readiness) -> Self {
+        let probe = readiness.clone();
         let ready = async move || {
-            readiness().map(|()| "ready\n").map_err(|why| Failure(Error::unavailable(why)))
+            probe().map(|()| "ready\n").map_err(|why| Failure(Error::unavailable(why)))
         };
         let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
-        Self { routes }
+        Self { routes, readiness, services: Vec::new() }
     }
 
     pub fn with_api(self, api: &Arc<Api>, key: &str) -> Self {
@@ -59,11 +70,22 @@ impl BackendPort {
                 .routes
                 .route(KEY_SET_PATH, get(async move || api.key_set().map(Json).map_err(Failure)))
                 .merge(calls.route_layer(from_fn_with_state(Arc::from(key), check_key))),
+            services: SERVICES
+                .iter()
+                .copied()
+                .filter(|&name| name != game_server::SERVICE_NAME)
+                .collect(),
+            ..self
         }
     }
 
-    pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
-        let routes = self.routes.fallback(no_such_path).method_not_allowed_fallback(wrong_method);
+    pub async fn serve(self, listener: TcpListener, tls: Tls, stop: CancellationToken) {
+        let standard = introspection(self.services, move || (self.readiness)().is_ok());
+        let routes = self
+            .routes
+            .merge(standard)
+            .fallback(no_such_path)
+            .method_not_allowed_fallback(wrong_method);
         let service = TowerToHyperService::new(routes.with_state(()));
         let mut server = auto::Builder::new(TokioExecutor::new());
         server.http1().timer(TokioTimer::new());
@@ -76,11 +98,15 @@ impl BackendPort {
         let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());
         while let Some(socket) = stop.run_until_cancelled(accept(&listener)).await {
             let (server, service, watcher) = (server.clone(), service.clone(), graceful.watcher());
-            let stop = stop.clone();
+            let (stop, tls) = (stop.clone(), tls.clone());
             connections.spawn(async move {
                 // hyper's own timeouts begin only once it has seen which protocol this is.
-                let first_byte = timeout(KEEPALIVE, socket.readable());
-                if let Some(Ok(Ok(()))) = stop.run_until_cancelled(first_byte).await {
+                let greeting = timeout(KEEPALIVE, async {
+                    let mut socket = BufReader::with_capacity(1, tls.accept(socket).await?);
+                    socket.fill_buf().await?;
+                    std::io::Result::Ok(socket)
+                });
+                if let Some(Ok(Ok(socket))) = stop.run_until_cancelled(greeting).await {
                     let _ =
                         watcher.watch(server.serve_connection(TokioIo::new(socket), service)).await;
                 }

@@ -32,10 +32,12 @@ impl BackendFlags {
             Some(address) => address,
             None => folder.addresses()?.map_or(DEFAULT_API_LISTEN.into(), |found| found.api_listen),
         };
-        Ok(Backend::new(&url("http", &address), &folder.secret(Secret::ApiKey)?)?)
+        let (url, key) = (url("http", &address, config), folder.secret(Secret::ApiKey)?);
+        Ok(Backend::with_trust(&url, &key, config.tls_files().trust()?)?)
     }
 }
 
-fn url(scheme: &str, address: &str) -> String {
-    if address.contains("://") { address.into() } else { format!("{scheme}://{address}") }
+fn url(scheme: &str, address: &str, config: &Config) -> String {
+    let secure = if config.tls_files().is_empty() { "" } else { "s" };
+    if address.contains("://") { address.into() } else { format!("{scheme}{secure}://{address}") }
 }

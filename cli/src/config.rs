@@ -4,6 +4,7 @@ mod environment;
 mod log;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::{
     ffi::OsString,
@@ -17,7 +18,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tidings_api::{Boards, Counters, Features, Namespaces, SocialSettings, WalletSettings};
 use tidings_proto::Limits;
 
-pub use self::{environment::Secret, log::LogLevel};
+pub use self::{environment::Secret, log::LogLevel, tls::TlsSettings};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7700";
 pub const DEFAULT_API_LISTEN: &str = "127.0.0.1:7701";
@@ -41,6 +42,7 @@ pub struct Config {
     pub proxy: tidings_proxy::Settings,
     pub cluster: tidings_link::Settings,
     pub cql: Cql,
+    pub tls: TlsSettings,
     pub namespaces: Namespaces,
     pub wallets: WalletSettings,
     pub counters: Counters,
@@ -73,6 +75,7 @@ impl Default for Config {
             proxy: Default::default(),
             cluster: Default::default(),
             cql: Cql::default(),
+            tls: TlsSettings::default(),
             namespaces: Namespaces::default(),
             wallets: WalletSettings::default(),
             counters: Counters::new(),
@@ -153,6 +156,8 @@ impl Config {
         for (name, board) in &self.boards {
             board.check(&self.wallets).map_err(|fault| anyhow!("boards.{name}.{fault}"))?;
         }
+        self.tls.check()?;
+        proxy.check().map_err(|fault| anyhow!("proxy.{fault}"))?;
         self.social.check().map_err(|fault| anyhow!("social.{fault}"))?;
         self.wallets.check().map_err(anyhow::Error::msg)?;
         for (name, namespace) in &self.namespaces.0 {

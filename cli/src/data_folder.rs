@@ -1,7 +1,7 @@
 //! What `serve` leaves in the data folder for the other commands: credentials and addresses.
 
 use std::{
-    fs::DirBuilder,
+    fs::{DirBuilder, File},
     io::{ErrorKind, Write},
     path::{Path, PathBuf},
 };
@@ -10,6 +10,8 @@ use anyhow::{Context, Result, bail};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
+use tidings_proto::SystemClock;
+use tidings_tls::LocalCertificate;
 
 use crate::config::{Secret, read_toml};
 
@@ -70,6 +72,27 @@ impl DataFolder<'_> {
             Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Ok(()),
             result => result.map(drop).with_context(|| format!("cannot write {}", path.display())),
         }
+    }
+
+    /// The generated certificate and its key.
+    pub fn certificate_files(&self) -> [PathBuf; 2] {
+        ["tls-certificate.pem", "tls-key.pem"].map(|name| self.0.join(name))
+    }
+
+    /// Does nothing if both files are there.
+    pub fn generate_certificate(&self) -> Result<()> {
+        self.create()?;
+        // Processes that share the folder must end up with one pair.
+        let folder = File::open(self.0)?;
+        folder.lock()?;
+        let paths = self.certificate_files();
+        if !paths.iter().all(|path| path.exists()) {
+            let LocalCertificate { certificate, key } = LocalCertificate::generate(&SystemClock)?;
+            for (text, path) in [certificate, key].iter().zip(paths) {
+                self.draft(text)?.persist(path)?;
+            }
+        }
+        Ok(())
     }
 
     pub fn secret_file(&self, secret: Secret) -> PathBuf {

@@ -1,22 +1,27 @@
 //! Wires the roles of one process together, and stops them in order.
 
 mod banner;
+mod listeners;
 mod routing;
 mod system;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::OptionFuture;
 use tidings_api::{Api, BackendPort, PlayerRules, Readiness, Secrets};
 use tidings_link::{Routers, TcpDialer, wire};
 use tidings_proto::SystemClock;
 use tidings_proxy::Proxy;
 use tidings_router::{Exit, LocalDialer};
-use tokio::{net::TcpListener, task::JoinSet, time::timeout};
+use tidings_tls::Tls;
+use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::routing::{LocalRouter, Storage};
+use self::{
+    listeners::{ClientPort, bind},
+    routing::{LocalRouter, Storage},
+};
 use crate::{
     config::{Config, DEFAULT_API_LISTEN, DEFAULT_LISTEN, Secret},
     data_folder::{Addresses, DataFolder},
@@ -39,6 +44,7 @@ pub enum Role {
 /// What a process listens on.
 struct Ports {
     client: Option<SocketAddr>,
+    web_transport: Option<SocketAddr>,
     backend: Option<SocketAddr>,
     link: Option<String>,
 }
@@ -95,33 +101,38 @@ impl Server {
         let link_secret = wire::Secret::new(&link_secret);
         let secrets = secrets(role, config)?;
         let api_key = role.includes(Role::Api).then(|| api_key(&folder)).transpose()?;
+        let tls = listeners::load_tls(role, config)?;
 
         let listen =
             role.includes(Role::Proxy).then(|| config.listen.as_deref().unwrap_or(DEFAULT_LISTEN));
         let api_listen =
             config.api_listen.as_deref().or(role.includes(Role::Api).then_some(DEFAULT_API_LISTEN));
-        let client_port = OptionFuture::from(listen.map(|address| bind(address, "--listen")))
-            .await
-            .transpose()?;
+        let client_port = OptionFuture::from(
+            listen.map(|address| ClientPort::open(address, config, &tls, &link_secret)),
+        )
+        .await
+        .transpose()?;
         let backend_port =
-            OptionFuture::from(api_listen.map(|address| bind(address, "--api-listen")))
+            OptionFuture::from(api_listen.map(|address| bind(address, "--api-listen", config)))
                 .await
                 .transpose()?;
-        let address =
-            |port: &Option<TcpListener>| port.as_ref().map(TcpListener::local_addr).transpose();
-        let (client, backend) = (address(&client_port)?, address(&backend_port)?);
+        let client = client_port.as_ref().map(|port| port.tcp.local_addr()).transpose()?;
+        let backend = backend_port.as_ref().map(|port| port.local_addr()).transpose()?;
 
         let serve_port = backend.filter(|_| role == Role::All).map(|backend| backend.port());
-        let router = storage
-            .map(|storage| LocalRouter::start(storage, config, serve_port, link_secret.clone()));
+        let router = storage.map(|storage| {
+            LocalRouter::start(storage, config, serve_port, link_secret.clone(), tls.clone())
+        });
         let router = OptionFuture::from(router).await.transpose()?;
         let mut server = Self {
             ports: Ports {
                 client,
+                web_transport: client_port.as_ref().and_then(|port| port.udp_address),
                 backend,
                 link: router.as_ref().and_then(LocalRouter::link_address),
             },
-            routers: (role != Role::Router).then(|| routers(config, router.as_ref(), link_secret)),
+            routers: (role != Role::Router)
+                .then(|| routers(config, router.as_ref(), link_secret, tls.clone())),
             router,
             proxy: None,
             api: None,
@@ -152,8 +163,9 @@ impl Server {
             server.background.spawn(async move { api.run().await });
         }
         if let Some(listener) = backend_port {
-            server.tasks.spawn(port.serve(listener, server.close_backend.clone()));
+            server.tasks.spawn(port.serve(listener, tls.clone(), server.close_backend.clone()));
         }
+        server.background.spawn(tls.reload());
         Ok(server)
     }
 
@@ -162,7 +174,7 @@ impl Server {
         config: &Config,
         rules: PlayerRules,
         routers: Arc<Routers>,
-        listener: TcpListener,
+        port: ClientPort,
     ) -> Result<()> {
         let (settings, limits) = (config.proxy.clone(), config.limits.clone());
         let proxy = Proxy::new(
@@ -174,8 +186,11 @@ impl Server {
             system::random()?,
         );
         self.proxy = Some(proxy.clone());
+        if let Some(udp) = port.udp {
+            self.tasks.spawn(proxy.listen_web_transport(udp));
+        }
         self.tasks.spawn(async move {
-            tokio::join!(proxy.run(), proxy.listen(listener));
+            tokio::join!(proxy.run(), proxy.listen(port.tcp, port.tls));
         });
         Ok(())
     }
@@ -249,8 +264,13 @@ impl Server {
     }
 }
 
-fn routers(config: &Config, local: Option<&LocalRouter>, secret: wire::Secret) -> Arc<Routers> {
-    let remote = TcpDialer { secret, settings: config.cluster.clone() };
+fn routers(
+    config: &Config,
+    local: Option<&LocalRouter>,
+    secret: wire::Secret,
+    tls: Tls,
+) -> Arc<Routers> {
+    let remote = TcpDialer { secret, settings: config.cluster.clone(), tls };
     match local {
         Some(local) => Routers::new(
             LocalDialer { router: local.router.clone(), remote },
@@ -280,10 +300,4 @@ fn api_key(folder: &DataFolder) -> Result<String> {
         "the API key must be printable ASCII with no spaces"
     );
     Ok(key)
-}
-
-async fn bind(address: &str, flag: &str) -> Result<TcpListener> {
-    system::listen(address)
-        .await
-        .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))
 }

@@ -9,10 +9,12 @@ mod wallets;
 
 use std::{error::Error as _, iter, sync::Arc, time::Duration};
 
+use hyper_util::rt::TokioIo;
 use tidings_proto::{
     ClusterStatus, Error, Event, Page, PostRequest, ReadRequest, RouterName, StatusRequest,
     backend_client::BackendClient, cluster_client::ClusterClient,
 };
+use tidings_tls::Trust;
 use tonic::{
     Request, Response, Status,
     metadata::AsciiMetadataValue,
@@ -20,6 +22,7 @@ use tonic::{
 };
 
 pub use self::publisher::{Publisher, PublisherOptions, Receipt};
+use crate::address::Address;
 
 /// Past it, the call fails with `UNAVAILABLE`.
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
@@ -42,14 +45,23 @@ pub struct Backend {
 impl Backend {
     /// Takes a URL such as `http://127.0.0.1:7701`.
     pub fn new(url: &str, api_key: &str) -> Result<Self, Error> {
-        let wrong = || Error::invalid("url: must look like http://HOST:PORT");
-        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|_| wrong())?;
-        let uri = endpoint.uri();
-        let host = uri.host().filter(|host| !host.is_empty()).ok_or_else(wrong)?;
-        let address = uri.port().map_or(host.to_owned(), |port| format!("{host}:{port}"));
-        if *uri != *format!("http://{address}/") {
+        Self::with_trust(url, api_key, Trust::default())
+    }
+
+    /// `trust` is for a URL with `https://`.
+    pub fn with_trust(url: &str, api_key: &str, trust: Trust) -> Result<Self, Error> {
+        let (port, wrong) = (Address::parse(url, &["http"], trust)?, || Address::wrong("http"));
+        if !port.path.is_empty() {
             return Err(wrong());
         }
+        // TLS is the connector's business, so tonic is told of it only as the requests' origin.
+        let address = port.authority.clone();
+        let endpoint = Endpoint::from_shared(format!("http://{address}")).map_err(|_| wrong())?;
+        let endpoint = endpoint.origin(port.url("http", "").parse().map_err(|_| wrong())?);
+        let connector = tower::service_fn(move |_| {
+            let port = port.clone();
+            async move { port.connect("h2").await.map(|(stream, _)| TokioIo::new(stream)) }
+        });
         let mut authorization = AsciiMetadataValue::try_from(format!("Bearer {api_key}"))
             .map_err(|_| Error::invalid("api key: holds a character that a header cannot"))?;
         authorization.set_sensitive(true);
@@ -57,7 +69,7 @@ impl Backend {
             .connect_timeout(LINK_TIMEOUT)
             .http2_keep_alive_interval(LINK_TIMEOUT)
             .keep_alive_timeout(LINK_TIMEOUT)
-            .connect_lazy();
+            .connect_with_connector_lazy(connector);
         Ok(Self { channel, authorization, address: address.into() })
     }
 

@@ -22,14 +22,14 @@ use tokio_util::task::TaskTracker;
 pub use self::{
     copy::TopicCopy,
     event::{Changes, ClientEvent, Hole, PostError},
-    options::ClientOptions,
+    options::{ClientOptions, Transport},
     tokens::Tokens,
 };
 use self::{
     driver::{Driver, Shared},
     session::{Session, closed},
-    socket::Address,
 };
+use crate::address::Address;
 
 /// One player's connection. Clones share it.
 ///
@@ -58,13 +58,15 @@ impl Client {
         tokens: impl Into<Tokens>,
         options: ClientOptions,
     ) -> Result<(Self, Events), Error> {
-        let (address, tokens) = (Address::parse(url)?, tokens.into());
+        let address = Address::parse(url, &["ws", "http"], options.trust.clone())?;
+        let tokens = tokens.into();
         let session =
             Session::new(&options, tokens.is_renewable(), fastrand::u64(..), Instant::now());
         let shared = Arc::new(Shared {
             session: Mutex::new(session),
             work: Default::default(),
             news: Default::default(),
+            transport: Default::default(),
         });
         let driver = TaskTracker::new();
         driver.spawn(Driver::new(shared.clone(), address, tokens, options).run());
@@ -96,6 +98,11 @@ impl Client {
     /// Whether the topic's copy is loaded and no change is known to be missing from it.
     pub fn is_fresh(&self, topic: &str) -> bool {
         self.0.shared.session.lock().is_fresh(topic)
+    }
+
+    /// What carries the present connection, if there is one. Never [`Transport::Auto`].
+    pub fn transport(&self) -> Option<Transport> {
+        *self.0.shared.transport.lock()
     }
 
     /// Reads one page from the server. If the connection is lost, the next one asks again.

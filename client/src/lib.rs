@@ -3,6 +3,7 @@
 //! - A game uses [`Client`], which keeps local copies of topics in step with the server.
 //! - A backend writes with [`Publisher`], and reads and administers with [`Backend`].
 
+mod address;
 mod backend;
 mod backoff;
 mod game;
@@ -10,6 +11,7 @@ mod game;
 pub use backend::{Backend, Publisher, PublisherOptions, Receipt};
 pub use game::{
     Changes, Client, ClientEvent, ClientOptions, Events, Hole, PostError, Tokens, TopicCopy,
+    Transport,
 };
 pub use tidings_proto::{
     AccountCommand, ChatCommand, Credentials, Dismissal, FriendCommand, Friendship, Friendships,
@@ -29,6 +31,7 @@ pub use tidings_proto::{
     Wallet, WalletChange, WalletEntry, WalletHistory, WalletHistoryRequest, WalletOp, WalletResult,
     wallet_result::Status as WalletStatus,
 };
+pub use tidings_tls::Trust;
 
 /// Compiles the manual's examples.
 #[cfg(doctest)]

@@ -4,6 +4,7 @@ use std::{io, time::Duration};
 
 use async_trait::async_trait;
 use tidings_proto::link::{FromRouter, ToRouter};
+use tidings_tls::Tls;
 use tokio::{
     net::{TcpListener, TcpStream},
     time::{sleep, timeout},
@@ -20,6 +21,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 pub struct TcpDialer {
     pub secret: Secret,
     pub settings: Settings,
+    pub tls: Tls,
 }
 
 #[async_trait]
@@ -27,6 +29,8 @@ impl Dialer for TcpDialer {
     async fn dial(&self, address: &str) -> io::Result<Connection<ToRouter, FromRouter>> {
         let socket = timeout(self.settings.link_timeout, TcpStream::connect(address)).await??;
         socket.set_nodelay(true)?;
+        let socket =
+            timeout(self.settings.link_timeout, self.tls.connect(address, socket)).await??;
         wire::connect(socket, &self.secret, &self.settings).await
     }
 }

@@ -48,6 +48,12 @@ impl Secret {
         hmac::sign(&self.0, b"check").as_ref()[..8].to_vec()
     }
 
+    /// A key of up to 32 bytes for another purpose, which tells nothing of the secret.
+    pub fn derive<const N: usize>(&self, purpose: &str) -> [u8; N] {
+        let tag = hmac::sign(&self.0, purpose.as_bytes());
+        std::array::from_fn(|index| tag.as_ref()[index])
+    }
+
     fn prove(&self, claim: &[u8]) -> hmac::Tag {
         hmac::sign(&self.0, claim)
     }

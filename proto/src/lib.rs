@@ -13,7 +13,10 @@ pub mod replica;
 
 pub use clock::{Clock, ManualClock, Micros, Stamper, SystemClock, micros};
 pub use event::{check_name, group_by_topic, namespace};
-pub use generated::tidings::{link::v1 as link, v1::*};
+pub use generated::{
+    DESCRIPTORS, SERVICES,
+    tidings::{link::v1 as link, v1::*},
+};
 pub use journal::journal_of;
 pub use limits::Limits;
 pub use pbjson_types::Duration as Ttl;

@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use slab::Slab;
 use tidings_proto::{Error, Reconnect, server_frame::Body};
 use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use crate::{frame::Frame, outbox::Outbox};
 
@@ -18,13 +21,29 @@ const MOVE_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(crate) struct Connections {
-    /// One task for each socket, from its accept on.
+    /// One task for each connection, whatever its transport.
     pub tasks: TaskTracker,
+    /// One task for each socket that speaks HTTP, or is about to.
+    pub carriers: TaskTracker,
     pub draining: CancellationToken,
     admitted: Mutex<Slab<Arc<Outbox>>>,
 }
 
+/// Leave to open one connection. It counts as one meanwhile.
+pub(crate) struct Seat(TaskTrackerToken);
+
 impl Connections {
+    pub fn seat(&self, most: usize) -> Result<Seat, Error> {
+        let seat = Seat(self.tasks.token());
+        if self.is_draining() {
+            Err(stopping())
+        } else if self.tasks.len() > most {
+            Err(Error::unavailable("this proxy has all the connections it may"))
+        } else {
+            Ok(seat)
+        }
+    }
+
     pub fn is_draining(&self) -> bool {
         self.draining.is_cancelled()
     }
@@ -54,6 +73,14 @@ impl Connections {
             outboxes.iter().for_each(|outbox| outbox.close(stopping()));
             self.tasks.wait().await;
         }
+        self.carriers.close();
+        self.carriers.wait().await;
+    }
+}
+
+impl Seat {
+    pub fn spawn(self, connection: impl Future<Output = ()> + Send + 'static) {
+        self.0.task_tracker().spawn(connection);
     }
 }
 

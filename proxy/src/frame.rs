@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
-use tidings_proto::{ServerFrame, server_frame::Body};
+use tidings_proto::{ServerFrame, Snapshot, server_frame::Body};
 
 use crate::memory::{Charge, Memory};
 
@@ -21,25 +21,34 @@ struct Encodings {
     protobuf: Bytes,
     json: OnceLock<Bytes>,
     is_reply: bool,
-    _charge: Option<Charge>,
+    /// With its topic.
+    snapshot: Option<Box<(String, Charge)>>,
 }
 
 impl Frame {
     pub fn push(body: Body) -> Self {
-        Self::new(0, body, false, None)
+        Self(Arc::new(Encodings::new(0, body, false)))
     }
 
     /// It counts against `memory` until the last client has been sent it.
-    pub fn snapshot(body: Body, memory: &Arc<Memory>) -> Self {
-        Self::new(0, body, false, Some(memory))
+    pub fn snapshot(snapshot: Snapshot, memory: &Arc<Memory>) -> Self {
+        let topic = snapshot.topic.clone();
+        let mut encodings = Encodings::new(0, Body::Snapshot(snapshot), false);
+        encodings.snapshot = Some(Box::new((topic, memory.charge(encodings.protobuf.len()))));
+        Self(Arc::new(encodings))
     }
 
     pub fn reply(id: u32, body: Body) -> Self {
-        Self::new(id, body, true, None)
+        Self(Arc::new(Encodings::new(id, body, true)))
     }
 
     pub fn is_reply(&self) -> bool {
         self.0.is_reply
+    }
+
+    /// The topic, if this is a snapshot.
+    pub fn snapshot_of(&self) -> Option<&str> {
+        self.0.snapshot.as_deref().map(|(topic, _)| topic.as_str())
     }
 
     pub fn bytes(&self, format: Format) -> &Bytes {
@@ -57,10 +66,11 @@ impl Frame {
     pub fn weight(&self, format: Format) -> usize {
         size_of::<Encodings>() + self.bytes(format).len()
     }
+}
 
-    fn new(id: u32, body: Body, is_reply: bool, memory: Option<&Arc<Memory>>) -> Self {
+impl Encodings {
+    fn new(id: u32, body: Body, is_reply: bool) -> Self {
         let protobuf: Bytes = ServerFrame { id, body: Some(body) }.encode_to_vec().into();
-        let _charge = memory.map(|memory| memory.charge(protobuf.len()));
-        Self(Arc::new(Encodings { protobuf, json: OnceLock::new(), is_reply, _charge }))
+        Self { protobuf, json: OnceLock::new(), is_reply, snapshot: None }
     }
 }

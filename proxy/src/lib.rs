@@ -5,11 +5,15 @@
 //! connection's task writes all that its outbox holds in one call.
 
 mod admission;
+mod connection;
 mod connections;
 mod decode;
 mod frame;
+mod grpc;
+mod introspection;
 mod listener;
 mod memory;
+mod origins;
 mod outbox;
 mod rules;
 mod session;
@@ -17,16 +21,24 @@ mod settings;
 mod topic;
 mod topics;
 mod websocket;
+mod webtransport;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use tidings_link::Routers;
-use tidings_proto::{Clock, Limits};
+use tidings_proto::{Clock, Error, Limits, game_server};
 
-use crate::{admission::Admission, connections::Connections, topics::Topics};
+use crate::{
+    admission::Admission,
+    connections::{Connections, Seat},
+    topics::Topics,
+    webtransport::Offer,
+};
 pub use crate::{
+    introspection::introspection,
     rules::{OpenCall, Player, Rules},
     settings::Settings,
+    webtransport::WebTransportPort,
 };
 
 pub struct Proxy {
@@ -37,6 +49,8 @@ pub struct Proxy {
     topics: Arc<Topics>,
     admission: Admission,
     connections: Connections,
+    introspection: axum::Router,
+    web_transport: OnceLock<Arc<Offer>>,
 }
 
 impl Proxy {
@@ -49,7 +63,13 @@ impl Proxy {
         clock: Arc<dyn Clock>,
         seed: u64,
     ) -> Arc<Self> {
-        Arc::new(Self {
+        Arc::new_cyclic(|proxy| Self {
+            introspection: {
+                let proxy: Weak<Self> = proxy.clone();
+                let is_ready = move || proxy.upgrade().is_some_and(|proxy| proxy.is_ready());
+                introspection(vec![game_server::SERVICE_NAME], is_ready)
+            },
+            web_transport: OnceLock::new(),
             topics: Topics::new(
                 settings.clone(),
                 limits.replica_bytes,
@@ -79,5 +99,9 @@ impl Proxy {
     pub async fn drain(&self) {
         self.connections.drain(self.settings.drain_spread).await;
         self.topics.stop();
+    }
+
+    fn seat(&self) -> Result<Seat, Error> {
+        self.connections.seat(self.settings.connections)
     }
 }

@@ -1,32 +1,34 @@
-//! The client port: accepts sockets and upgrades them to WebSocket.
+//! The client port's TCP side: accepts sockets and speaks HTTP/1 or HTTP/2 on them.
 
-use std::{convert::Infallible, net::IpAddr, sync::Arc};
+mod balancer;
+mod routes;
 
-use bytes::Bytes;
+use std::{convert::Infallible, io, net::IpAddr, pin::pin, sync::Arc};
+
 use futures_util::FutureExt;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::{
-    Method, Request, Response, StatusCode,
-    body::Incoming,
-    header::{CONTENT_TYPE, HeaderValue},
-    server::conn::http1,
-    service::service_fn,
-    upgrade::OnUpgrade,
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto,
 };
-use hyper_util::rt::TokioIo;
-use parking_lot::Mutex;
 use tidings_link::{accept, wire::Socket};
-use tidings_proto::{Error, ErrorReply};
-use tokio::{net::TcpListener, time::timeout};
-use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+use tidings_tls::{Stream, Tls};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
 
-use crate::{OpenCall, Proxy, connections::stopping, websocket};
+use self::routes::Visit;
+use crate::{Proxy, connection::CLOSE_TIMEOUT, websocket};
 
-/// An upgrade request's headers. Past it, the request is refused.
-const HEADER_BYTES: usize = 32 << 10;
+/// A request's headers. Past it, the request is refused.
+const HEADER_BYTES: u32 = 32 << 10;
 
-/// The body of an [`OpenCall`]. Past it, the request is refused.
-const BODY_BYTES: usize = 8 << 10;
+/// Calls under way on one HTTP/2 connection. More wait at the client.
+const STREAMS: u32 = 64;
+
+/// What a call may send ahead of being read, and what may wait to be sent on it.
+const STREAM_BYTES: u32 = 64 << 10;
 
 /// A backlog is better kept in the outbox, where it can be skipped, than in the kernel.
 #[cfg(target_os = "linux")]
@@ -34,96 +36,83 @@ const KERNEL_BACKLOG_BYTES: u32 = 128 << 10;
 
 impl Proxy {
     /// Accepts clients until the proxy drains.
-    pub async fn listen(self: &Arc<Self>, listener: TcpListener) {
-        let draining = &self.connections.draining;
+    pub async fn listen(self: &Arc<Self>, listener: TcpListener, tls: Tls) {
+        let (draining, tls) = (&self.connections.draining, Arc::new(tls));
         while let Some(socket) = draining.run_until_cancelled(accept(&listener)).await {
             // This fails only on a socket that is already dead, as its first read will show.
             #[cfg(target_os = "linux")]
             let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_BACKLOG_BYTES);
-            if let Ok(from) = socket.peer_addr() {
-                self.accept(socket, from.ip());
-            }
+            let (proxy, tls) = (self.clone(), tls.clone());
+            self.connections.carriers.spawn(async move {
+                let greeting = timeout(proxy.settings.connect_timeout, proxy.greet(socket, &tls));
+                match proxy.connections.draining.run_until_cancelled(greeting).await {
+                    Some(Ok(Ok((socket, from)))) => proxy.accept(socket, from),
+                    Some(Ok(Err(error))) => tracing::debug!("cannot greet a client: {error}"),
+                    Some(Err(_)) | None => {}
+                }
+            });
         }
     }
 
-    /// Serves a socket on which the client is about to send its HTTP request.
+    /// Serves a socket on which the client is about to speak HTTP.
     pub fn accept(self: &Arc<Self>, socket: impl Socket, from: IpAddr) {
-        // Two tasks, so that the second does not keep the memory of the HTTP exchange.
-        let proxy = self.clone();
-        self.connections.tasks.spawn(async move {
-            let upgrade = timeout(proxy.settings.connect_timeout, proxy.upgrade(socket, from));
-            if let Some(Ok(Some((socket, unread)))) =
-                proxy.connections.draining.run_until_cancelled(upgrade).await
-            {
-                proxy.connections.tasks.spawn(websocket::serve(proxy.clone(), socket, unread));
-            }
-        });
+        self.connections.carriers.spawn(self.clone().serve_http(socket, from));
     }
 
-    async fn upgrade<S: Socket>(&self, socket: S, from: IpAddr) -> Option<(S, Vec<u8>)> {
-        let upgrade = Mutex::new(None);
-        let service = service_fn(|request| {
-            self.respond(request, from, &upgrade)
-                .map(|response| Ok::<_, Infallible>(response.unwrap_or_else(refuse)))
-        });
-        let http = http1::Builder::new()
-            .max_buf_size(HEADER_BYTES)
-            .serve_connection(TokioIo::new(socket), service);
-        http.with_upgrades().await.ok()?;
-        let upgrade = upgrade.lock().take()?;
-        let parts = upgrade.await.ok()?.downcast::<TokioIo<S>>().ok()?;
-        Some((parts.io.into_inner(), parts.read_buf.to_vec()))
-    }
-
-    async fn respond(
+    async fn greet(
         &self,
-        mut request: Request<Incoming>,
-        from: IpAddr,
-        upgrade: &Mutex<Option<OnUpgrade>>,
-    ) -> Result<Response<Full<Bytes>>, Error> {
-        match request.uri().path() {
-            "/healthz" => Ok(Response::new("ok\n".into())),
-            "/readyz" if self.is_ready() => Ok(Response::new("ready\n".into())),
-            "/readyz" => Err(Error::unavailable("no router can be reached")),
-            "/v1/ws" if self.connections.is_draining() => Err(stopping()),
-            "/v1/ws" if self.connections.tasks.len() > self.settings.connections => {
-                Err(Error::unavailable("this proxy has all the connections it may"))
-            }
-            "/v1/ws" => {
-                let response = create_response_with_body(&request, Full::default)
-                    .map_err(|error| Error::invalid(error.to_string()))?;
-                *upgrade.lock() = Some(hyper::upgrade::on(&mut request));
-                Ok(response)
-            }
-            _ => self.pass_on(request, from).await,
+        mut socket: TcpStream,
+        tls: &Tls,
+    ) -> io::Result<(Stream<TcpStream>, IpAddr)> {
+        let mut from = socket.peer_addr()?.ip();
+        if self.settings.proxy_protocol {
+            from = balancer::read_header(&mut socket).await?.unwrap_or(from);
         }
+        Ok((tls.accept(socket).await?, from))
     }
 
-    async fn pass_on(
-        &self,
-        request: Request<Incoming>,
-        from: IpAddr,
-    ) -> Result<Response<Full<Bytes>>, Error> {
-        let (head, body) = request.into_parts();
-        let too_large = |_| Error::limit(format!("the body has more than {BODY_BYTES} bytes"));
-        let body = Limited::new(body, BODY_BYTES).collect().await.map_err(too_large)?;
-        let body = (head.method == Method::POST).then(|| body.to_bytes());
-        let hint = "this is the client port, with a WebSocket at /v1/ws; backends use the API port";
-        let answer = self.rules.answer(OpenCall { path: head.uri.path().into(), body, from });
-        Ok(json(answer.ok_or_else(|| Error::not_found(hint))?.await?))
+    async fn serve_http<S: Socket>(self: Arc<Self>, socket: S, from: IpAddr) -> Option<()> {
+        let visit = Arc::new(Visit::new(self.clone(), from));
+        let service = service_fn(|request| visit.clone().respond(request).map(Ok::<_, Infallible>));
+        let server = self.http_server();
+        let mut http = pin!(server.serve_connection_with_upgrades(TokioIo::new(socket), service));
+        let idle = async {
+            let wait = || sleep(self.settings.connect_timeout);
+            visit.until_idle(|| self.connections.draining.run_until_cancelled(wait())).await;
+        };
+        tokio::select! {
+            biased;
+            result = http.as_mut() => result.ok()?,
+            () = idle => {
+                http.as_mut().graceful_shutdown();
+                tokio::select! {
+                    biased;
+                    result = http => result.ok()?,
+                    () = visit.until_idle(|| sleep(CLOSE_TIMEOUT)) => return None,
+                }
+            }
+        }
+        let (upgrade, seat) = visit.take_upgrade()?;
+        let parts = auto::upgrade::downcast::<TokioIo<S>>(upgrade.await.ok()?).ok()?;
+        // Another task, so that it does not keep the memory of the HTTP exchange.
+        seat.spawn(websocket::serve(self.clone(), parts.io.into_inner(), parts.read_buf.to_vec()));
+        Some(())
     }
-}
 
-fn refuse(error: Error) -> Response<Full<Bytes>> {
-    let status = StatusCode::from_u16(error.http_status()).expect("each code has a valid one");
-    let body = serde_json::to_vec(&ErrorReply { error: Some(error) });
-    let mut response = json(body.expect("its code is a known one"));
-    *response.status_mut() = status;
-    response
-}
-
-fn json(body: Vec<u8>) -> Response<Full<Bytes>> {
-    let mut response = Response::new(body.into());
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    response
+    fn http_server(&self) -> auto::Builder<TokioExecutor> {
+        let mut server = auto::Builder::new(TokioExecutor::new());
+        server.http1().max_buf_size(HEADER_BYTES as usize);
+        server
+            .http2()
+            .timer(TokioTimer::new())
+            .max_header_list_size(HEADER_BYTES)
+            .max_concurrent_streams(STREAMS)
+            .initial_stream_window_size(STREAM_BYTES)
+            // So that a call whose input is left unread holds up no other.
+            .initial_connection_window_size(STREAMS * STREAM_BYTES)
+            .max_send_buf_size(STREAM_BYTES as usize)
+            .keep_alive_interval(self.settings.heartbeat)
+            .keep_alive_timeout(2 * self.settings.heartbeat);
+        server
+    }
 }

@@ -10,7 +10,6 @@ use std::{
     task::Waker,
 };
 
-use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
 use tidings_proto::Error;
 
@@ -124,14 +123,14 @@ impl Outbox {
     }
 
     /// Hands over frames in order, for as long as `wants_more` says so after each.
-    pub fn take(&self, mut wants_more: impl FnMut(&Bytes) -> bool) -> Next {
+    pub fn take(&self, mut wants_more: impl FnMut(&Frame) -> bool) -> Next {
         let mut queue = self.queue.lock();
         let mut more = true;
         while more && let Some(frame) = queue.frames.pop_front() {
             let weight = frame.weight(self.format);
             queue.bytes -= weight;
             queue.reply_bytes -= if frame.is_reply() { weight } else { 0 };
-            more = wants_more(frame.bytes(self.format));
+            more = wants_more(&frame);
         }
         if queue.bytes <= self.limit_bytes / 2
             && let Some(topic) = queue.owing.pop_front()

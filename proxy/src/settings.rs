@@ -33,6 +33,26 @@ pub struct Settings {
     /// The longest time over which a stopping proxy tells its clients to move.
     #[serde(with = "humantime_serde")]
     pub drain_spread: Duration,
+    /// The web pages that may connect, beside those on this host and on loopback. `*` is any.
+    pub origins: Vec<String>,
+    /// Whether each TCP socket begins with a load balancer's PROXY header. One that does not is closed.
+    pub proxy_protocol: bool,
+    pub web_transport: bool,
+    /// Its UDP address, if not that of the client port.
+    pub web_transport_listen: Option<String>,
+    /// The UDP port that clients are told, if not the one listened on.
+    pub web_transport_port: Option<u16>,
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), String> {
+        let bad = self.origins.iter().find(|origin| !crate::origins::is_well_formed(origin));
+        bad.map_or(Ok(()), |bad| {
+            Err(format!(
+                "origins: {bad:?} must be \"*\" or look like https://HOST[:PORT], with no path"
+            ))
+        })
+    }
 }
 
 impl Default for Settings {
@@ -48,6 +68,11 @@ impl Default for Settings {
             linger: Duration::from_secs(10),
             reread_interval: Duration::from_secs(10 * 60),
             drain_spread: Duration::from_secs(10),
+            origins: Vec::new(),
+            proxy_protocol: false,
+            web_transport: true,
+            web_transport_listen: None,
+            web_transport_port: None,
         }
     }
 }

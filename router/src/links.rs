@@ -9,7 +9,8 @@ use tidings_link::{
     wire::{self, Secret, Socket},
 };
 use tidings_proto::link::{FromRouter, ToRouter};
-use tokio::net::TcpListener;
+use tidings_tls::Tls;
+use tokio::{net::TcpListener, time::timeout};
 
 use crate::Router;
 
@@ -21,9 +22,16 @@ pub struct LocalDialer<D> {
 
 impl Router {
     /// Accepts links until the router stops.
-    pub async fn listen(self: &Arc<Self>, listener: TcpListener, secret: &Secret) {
+    pub async fn listen(self: &Arc<Self>, listener: TcpListener, secret: &Secret, tls: &Tls) {
         while let Some(socket) = self.stopped.run_until_cancelled(accept(&listener)).await {
-            self.accept(socket, secret.clone());
+            let (router, secret, tls) = (self.clone(), secret.clone(), tls.clone());
+            self.tasks.spawn(async move {
+                match timeout(router.settings.link_timeout, tls.accept(socket)).await {
+                    Ok(Ok(socket)) => router.accept(socket, secret),
+                    Ok(Err(error)) => tracing::debug!("a link's TLS failed: {error}"),
+                    Err(_) => tracing::debug!("a link did not start TLS in time"),
+                }
+            });
         }
     }
 

@@ -41,7 +41,11 @@ async fn measure(server: &Tidings) -> Result<[Vec<f64>; 2]> {
     let (client, _) = Client::connect_with(
         &server.websocket_url(),
         server.token(0)?,
-        tidings_client::ClientOptions { bare: true, ..Default::default() },
+        tidings_client::ClientOptions {
+            bare: true,
+            transport: tidings_client::Transport::WebSocket,
+            ..Default::default()
+        },
     )?;
     for pair in 0..PAIRS {
         server.backend().post(cells(&format!("quiet:{pair}"), 1)).await?;

@@ -6,7 +6,9 @@ use anyhow::{Context, Result, bail};
 use futures_util::future::try_join_all;
 use serde_json::json;
 use tidings_api::Claims;
-use tidings_client::{Changes, Client, ClientEvent, ClientOptions, Events, Tokens, TopicCopy};
+use tidings_client::{
+    Changes, Client, ClientEvent, ClientOptions, Events, Tokens, TopicCopy, Transport,
+};
 
 use super::{token, url};
 use crate::{
@@ -43,11 +45,9 @@ pub async fn run(watch: Watch, config: &Config) -> Result<()> {
         Some(token) => Tokens::fixed(token),
         None => own_tokens(config, watch.topics.clone())?,
     };
-    let (client, events) = Client::connect_with(
-        &url("ws", &address),
-        tokens,
-        ClientOptions { bare: true, ..ClientOptions::default() },
-    )?;
+    let (transport, trust) = (Transport::WebSocket, config.tls_files().trust()?);
+    let options = ClientOptions { bare: true, transport, trust, ..ClientOptions::default() };
+    let (client, events) = Client::connect_with(&url("ws", &address, config), tokens, options)?;
     let subscribe = async |topic| {
         client.subscribe(topic).await.with_context(|| format!("cannot watch {topic}"))
     };

@@ -95,15 +95,15 @@ fn set(config: &Config, pointer: &str, text: &str) -> Result<Config> {
         Ok(serde_json::from_value(settings)?)
     };
     // The environment has only text; the setting's type says whether digits are a number.
-    with(text.into())
-        .or_else(|error| text.parse::<u64>().map_or(Err(error), |number| with(number.into())))
+    let typed = text.parse::<u64>().map(Value::from).or(text.parse::<bool>().map(Value::from));
+    with(text.into()).or_else(|error| typed.map_or(Err(error), with))
 }
 
 fn check_unknown(name: &str, known: &[&str]) -> Result<()> {
     let distance = |other: &str| strsim::damerau_levenshtein(name, other);
     let nearest =
         known.iter().min_by_key(|other| distance(other)).context("there are no settings")?;
-    let tables = ["LIMITS_", "PROXY_", "CLUSTER_", "CQL_", "WALLETS_"];
+    let tables = ["LIMITS_", "PROXY_", "CLUSTER_", "CQL_", "TLS_", "WALLETS_"];
     // Kubernetes sets these for a service such as `tidings-proxy`.
     let is_service = name.contains("_SERVICE_") || name.contains("_PORT");
     if name[PREFIX.len()..].starts_with("NAMESPACES_") {

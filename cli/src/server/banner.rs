@@ -23,9 +23,11 @@ pub(super) fn show(role: Role, config: &Config, ports: &Ports) {
         Ok(Some(_)) => format!("from {}", secret.variable()),
         _ => format!("in {}", folder.secret_file(secret).display()),
     };
+    let secure = if config.tls.has_certificate() { "s" } else { "" };
     let facts = [
-        ("clients", ports.client.map(|address| format!("ws://{address}/v1/ws"))),
-        (backend.0, ports.backend.map(|address| format!("http://{address}{}", backend.1))),
+        ("clients", ports.client.map(|address| format!("ws{secure}://{address}/v1/ws (and gRPC)"))),
+        ("", ports.web_transport.map(|address| format!("https://{address}/v1/wt (WebTransport)"))),
+        (backend.0, ports.backend.map(|address| format!("http{secure}://{address}{}", backend.1))),
         ("links", ports.link.clone()),
         ("store", role.includes(Role::Router).then_some(store)),
         ("API key", role.includes(Role::Api).then(|| source(Secret::ApiKey))),

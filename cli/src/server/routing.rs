@@ -11,6 +11,7 @@ use tidings_link::wire;
 use tidings_proto::{SystemClock, link::Member};
 use tidings_router::{Exit, Router, SoloRegistry};
 use tidings_store::{CqlConfig, CqlStore, EmbeddedStore, JournalStore, Registry, Store};
+use tidings_tls::Tls;
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
@@ -77,6 +78,7 @@ impl LocalRouter {
         config: &Config,
         serve_port: Option<u16>,
         secret: wire::Secret,
+        tls: Tls,
     ) -> Result<Self> {
         let place =
             OptionFuture::from(storage.registry.is_some().then(|| take_place(config, serve_port)))
@@ -101,8 +103,9 @@ impl LocalRouter {
         let task = tokio::spawn({
             let (router, leave) = (router.clone(), leave.clone());
             async move {
-                let listen =
-                    OptionFuture::from(listener.map(|listener| router.listen(listener, &secret)));
+                let listen = OptionFuture::from(
+                    listener.map(|listener| router.listen(listener, &secret, &tls)),
+                );
                 tokio::join!(router.run(leave), listen).0
             }
         });
@@ -145,7 +148,8 @@ async fn take_place(
     let default_port = if serve_port.is_some() { 0 } else { DEFAULT_LINK_PORT };
     let default =
         format!("{}:{}", host.as_deref().unwrap_or("127.0.0.1"), port.unwrap_or(default_port));
-    let listener = bind(config.link_listen.as_ref().unwrap_or(&default), "--link-listen").await?;
+    let listener =
+        bind(config.link_listen.as_ref().unwrap_or(&default), "--link-listen", config).await?;
     let bound = listener.local_addr()?;
     let host = host.unwrap_or_else(|| bracketed(bound.ip()));
     if host == "0.0.0.0" || host == "[::]" {

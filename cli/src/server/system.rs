@@ -1,6 +1,6 @@
 //! What a server needs of the operating system.
 
-use std::io;
+use std::{io, net::SocketAddr};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, getrlimit, setrlimit};
@@ -42,8 +42,11 @@ pub fn raise_file_limit() {
     }
 }
 
-pub async fn listen(address: &str) -> io::Result<TcpListener> {
-    let address = lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+pub async fn resolve(address: &str) -> io::Result<SocketAddr> {
+    Ok(lookup_host(address).await?.next().ok_or(io::ErrorKind::AddrNotAvailable)?)
+}
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;

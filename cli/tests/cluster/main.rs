@@ -9,4 +9,5 @@ mod routers;
 mod serve;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
 mod wallets;

@@ -141,14 +141,18 @@ impl Rig {
         let (listener, leave) = (until("the port is free", bind).await, CancellationToken::new());
         let stop = leave.clone();
         self.tasks.spawn(async move {
-            let secret = secret();
-            tokio::join!(router.run(leave), router.listen(listener, &secret));
+            let (secret, tls) = (secret(), Default::default());
+            tokio::join!(router.run(leave), router.listen(listener, &secret, &tls));
         });
         stop
     }
 
     async fn start_proxy(&mut self) -> RunningProxy {
-        let dialer = TcpDialer { secret: secret(), settings: self.settings.clone() };
+        let dialer = TcpDialer {
+            secret: secret(),
+            settings: self.settings.clone(),
+            tls: Default::default(),
+        };
         let routers = Routers::new(dialer, vec![self.address.clone()]);
         let (limits, clock) = (Limits::default(), Arc::new(SystemClock));
         let api = Api::new(
@@ -165,7 +169,7 @@ impl Rig {
         let url = format!("ws://{}/v1/ws", listener.local_addr().unwrap());
         self.tasks.spawn(routers.clone().run());
         self.tasks.spawn(async move {
-            tokio::join!(proxy.run(), proxy.listen(listener));
+            tokio::join!(proxy.run(), proxy.listen(listener, Default::default()));
         });
         routers.linked().await;
         RunningProxy { url, routers }

@@ -8,7 +8,9 @@ mod support;
 mod tokens;
 mod topics;
 
-use tidings_client::{Cell, Client, ClientEvent, ClientOptions, Event, Events, ReadRequest};
+use tidings_client::{
+    Cell, Client, ClientEvent, ClientOptions, Event, Events, ReadRequest, Transport,
+};
 
 use self::support::{Server, token, until, within};
 
@@ -16,9 +18,9 @@ fn connect(url: &str) -> (Client, Events) {
     Client::connect_with(url, token("ann", &["*"], &["*"]), bare()).unwrap()
 }
 
-/// So that only the topics that a test asks for make events.
+/// So that only the topics that a test asks for make events, and a relay carries them.
 fn bare() -> ClientOptions {
-    ClientOptions { bare: true, ..ClientOptions::default() }
+    ClientOptions { bare: true, transport: Transport::WebSocket, ..ClientOptions::default() }
 }
 
 fn put(topic: &str, key: &str, value: &str) -> Event {

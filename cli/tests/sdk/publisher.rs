@@ -109,7 +109,7 @@ async fn errors_name_their_cause() {
     let refusal = stranger.post(vec![put("t", "k", "v")]).await.unwrap_err();
     assert_eq!(refusal.code(), Code::Unauthenticated);
 
-    for url in ["127.0.0.1:1", "https://a:1", "http://a:1/v1", "http://a:99999", "http://me:pw@a"] {
+    for url in ["127.0.0.1:1", "ws://a:1", "http://a:1/v1", "http://a:99999", "http://me:pw@a"] {
         assert!(Backend::new(url, API_KEY).is_err(), "{url}");
     }
 }

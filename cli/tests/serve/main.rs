@@ -17,4 +17,5 @@ mod settings;
 mod support;
 mod surface;
 mod tokens;
+mod transports;
 mod windows;

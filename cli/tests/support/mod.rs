@@ -2,10 +2,12 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
+pub mod authority;
 mod copy;
 mod socket;
 #[allow(unused_imports, reason = "each test binary uses a part of this")]
 pub mod subscriber;
+pub mod wire;
 
 use std::{
     fs::{self, File},

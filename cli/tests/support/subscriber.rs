@@ -9,7 +9,7 @@ use tidings_proto::{
 };
 use tokio::time::{sleep, timeout};
 
-use super::{DEADLINE, within};
+use super::{DEADLINE, wire::Wire, within};
 pub use super::{
     copy::{Counts, TopicCopy, Values, values},
     socket::{Closed, FORMATS, Format, Socket},
@@ -25,7 +25,7 @@ pub struct Subscriber {
     /// How many times the server has answered `connect`.
     pub connections: u32,
     format: Format,
-    socket: Option<Socket>,
+    socket: Option<Wire>,
     last_id: u32,
     /// The topic of each unanswered `subscribe`.
     subscribing: BTreeMap<u32, String>,
@@ -147,6 +147,10 @@ impl Subscriber {
         self.last_id
     }
 
+    pub fn wire(&mut self) -> &mut Wire {
+        self.socket.as_mut().expect("it is not connected")
+    }
+
     /// Adds a topic and reads up to its snapshot.
     pub async fn subscribe(&mut self, topic: &str) -> Result<(), Error> {
         let version = self.copies.get(topic).map(|copy| copy.version.clone()).unwrap_or_default();
@@ -179,7 +183,7 @@ impl Subscriber {
     }
 
     async fn connect(&mut self) -> Option<()> {
-        let mut socket = Socket::open(&self.url, self.format).await.ok()?;
+        let mut socket = Wire::open(&self.url, self.format).await.ok()?;
         self.last_id += 1;
         let connect = Command::Connect(Connect::bare(self.token.clone()));
         socket.send(self.last_id, connect).await.ok()?;

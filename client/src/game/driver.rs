@@ -11,10 +11,11 @@ use tokio::{
 };
 
 use super::{
-    ClientOptions, Tokens,
+    ClientOptions, Tokens, Transport,
     session::{Action, Session},
-    socket::{Address, Socket},
+    socket::Socket,
 };
+use crate::address::Address;
 
 /// How long a closing client tries to say goodbye.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -25,6 +26,7 @@ pub(super) struct Shared {
     pub work: Notify,
     /// Wakes the reader of events.
     pub news: Notify,
+    pub transport: Mutex<Option<Transport>>,
 }
 
 pub(super) struct Driver {
@@ -66,6 +68,7 @@ impl Driver {
                 token = finish(&mut self.fetch) => session().token_fetched(token, Instant::now()),
                 dialled = finish(&mut self.dial) => match dialled {
                     Ok(socket) => {
+                        *shared.transport.lock() = Some(socket.transport);
                         self.socket = Some(socket);
                         session().opened();
                     }
@@ -106,10 +109,14 @@ impl Driver {
                 self.fetch = Some(token.map(move |token| token.unwrap_or_else(late)).boxed());
             }
             Action::Dial => {
-                let dial = Socket::dial(self.address.clone(), self.options.frame_bytes);
-                self.dial = Some(dial.boxed());
+                let ClientOptions { transport, frame_bytes, .. } = self.options;
+                self.dial =
+                    Some(Socket::dial(self.address.clone(), transport, frame_bytes).boxed());
             }
-            Action::HangUp => (self.dial, self.socket) = (None, None),
+            Action::HangUp => {
+                (self.dial, self.socket) = (None, None);
+                *self.shared.transport.lock() = None;
+            }
         }
     }
 }
@@ -117,6 +124,7 @@ impl Driver {
 /// Even a panic in a token source, or the runtime's end, leaves no caller waiting.
 impl Drop for Driver {
     fn drop(&mut self) {
+        *self.shared.transport.lock() = None;
         self.shared.session.lock().fail(Error::new(Code::Internal, "the client's task stopped"));
         self.shared.news.notify_one();
     }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use tidings_proto::Limits;
+use tidings_tls::Trust;
 
 /// A client's limits, each with what happens past it.
 #[derive(Debug, Clone)]
@@ -9,6 +10,9 @@ pub struct ClientOptions {
     pub bare: bool,
     /// Shown to friends, such as `phone`.
     pub device: String,
+    pub transport: Transport,
+    /// For `wss://` and `https://`.
+    pub trust: Trust,
     /// The ceiling of the first delay before reconnecting. It doubles with each failure.
     pub first_backoff: Duration,
     /// The ceiling doubles no further than this.
@@ -28,11 +32,22 @@ pub struct ClientOptions {
     pub event_bytes: usize,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Transport {
+    /// At each attempt, WebTransport if the server offers it and it answers soon, else WebSocket.
+    Auto,
+    WebSocket,
+    Grpc,
+    WebTransport,
+}
+
 impl Default for ClientOptions {
     fn default() -> Self {
         Self {
             bare: false,
             device: String::new(),
+            transport: Transport::Auto,
+            trust: Trust::default(),
             first_backoff: Duration::from_millis(500),
             longest_backoff: Duration::from_secs(15),
             connect_timeout: Duration::from_secs(30),

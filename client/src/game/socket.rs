@@ -1,75 +1,76 @@
-//! The WebSocket transport: one protobuf frame a message.
+//! One connection's frames, over whichever transport.
+
+mod grpc;
+mod holding;
+mod websocket;
+mod webtransport;
 
 use std::{
     fmt::Display,
     future::poll_fn,
+    io,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
-use futures_util::{SinkExt, StreamExt};
+use bytes::{Bytes, BytesMut};
+use futures_util::{Sink, SinkExt, StreamExt, TryStreamExt, stream::BoxStream};
 use prost::Message as _;
 use tidings_proto::{ClientFrame, Error, ServerFrame};
-use tokio::net::TcpStream;
-use tokio_tungstenite::{
-    WebSocketStream, client_async_with_config,
-    tungstenite::{self, Message, http::Uri, protocol::WebSocketConfig},
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    time::timeout,
 };
-use tokio_util::io::InspectReader;
+use tokio_util::{codec::LengthDelimitedCodec, io::InspectReader};
 
-/// The library zeroes this much before every read, so its default of 128 KiB is costly.
-const READ_BUFFER_BYTES: usize = 8 << 10;
+use self::webtransport::Asides;
+use super::Transport;
+use crate::address::Address;
 
-#[derive(Clone)]
-pub(super) struct Address {
-    host_and_port: String,
-    url: String,
-}
+/// How long [`Transport::Auto`] gives the question of what the server offers, and then WebTransport.
+const TRIAL: Duration = Duration::from_secs(2);
 
 pub(super) struct Socket {
-    stream: WebSocketStream<InspectReader<TcpStream, OnRead>>,
-    heard: Arc<AtomicBool>,
+    pub transport: Transport,
+    asides: Option<Asides>,
+    output: Pin<Box<dyn Sink<Bytes, Error = io::Error> + Send>>,
+    input: BoxStream<'static, io::Result<Bytes>>,
+    heard: Heard,
 }
 
-type OnRead = Box<dyn FnMut(&[u8]) + Send>;
-
-impl Address {
-    pub fn parse(url: &str) -> Result<Self, Error> {
-        let wrong = || Error::invalid("url: must look like ws://HOST:PORT");
-        let uri: Uri = url.parse().map_err(|_| wrong())?;
-        let authority = uri.authority().filter(|_| uri.scheme_str() == Some("ws"));
-        let (authority, host) = authority.zip(uri.host()).ok_or_else(wrong)?;
-        let port = authority.as_str().strip_prefix(host).ok_or_else(wrong)?;
-        if host.is_empty() || (!port.is_empty() && uri.port().is_none()) {
-            return Err(wrong());
-        }
-        let url = if uri.path() == "/" { format!("ws://{authority}/v1/ws") } else { url.into() };
-        Ok(Self { host_and_port: format!("{host}:{}", uri.port_u16().unwrap_or(80)), url })
-    }
-}
+/// Set whenever bytes come, whether or not they complete a frame.
+#[derive(Clone, Default)]
+struct Heard(Arc<AtomicBool>);
 
 impl Socket {
-    pub async fn dial(address: Address, frame_bytes: usize) -> Result<Self, Error> {
-        let Address { host_and_port, url } = address;
-        let failed = |cause: &dyn Display| {
-            Error::unavailable(format!("cannot connect to {host_and_port}: {cause}"))
+    pub async fn dial(
+        address: Address,
+        transport: Transport,
+        frame_bytes: usize,
+    ) -> Result<Self, Error> {
+        let dial = async {
+            match transport {
+                Transport::WebSocket => websocket::dial(&address, frame_bytes).await,
+                Transport::Grpc => grpc::dial(&address, frame_bytes).await,
+                Transport::WebTransport => {
+                    webtransport::discover(&address).await?.dial(frame_bytes).await
+                }
+                Transport::Auto => match Self::try_web_transport(&address, frame_bytes).await {
+                    Ok(socket) => Ok(socket),
+                    Err(error) => {
+                        tracing::debug!(%error, "falling back to WebSocket");
+                        websocket::dial(&address, frame_bytes).await
+                    }
+                },
+            }
         };
-        let tcp = TcpStream::connect(&host_and_port).await.map_err(|error| failed(&error))?;
-        tcp.set_nodelay(true).map_err(|error| failed(&error))?;
-
-        let heard = Arc::new(AtomicBool::new(false));
-        let flag = heard.clone();
-        let on_read: OnRead = Box::new(move |_| flag.store(true, Ordering::Relaxed));
-        let config = WebSocketConfig::default()
-            .read_buffer_size(READ_BUFFER_BYTES)
-            .max_frame_size(Some(frame_bytes))
-            .max_message_size(Some(frame_bytes));
-        let upgrade = client_async_with_config(url, InspectReader::new(tcp, on_read), Some(config));
-        let (stream, _) = upgrade.await.map_err(|error| failed(&error))?;
-        Ok(Self { stream, heard })
+        let failed = |cause| format!("cannot connect to {}: {cause}", address.authority);
+        dial.await.map_err(|cause| Error::unavailable(failed(cause)))
     }
 
     /// Sends all that `outgoing` gives while it waits for a frame. It may be cancelled.
@@ -77,74 +78,92 @@ impl Socket {
         &mut self,
         mut outgoing: impl FnMut() -> Option<ClientFrame>,
     ) -> Result<ServerFrame, Error> {
-        poll_fn(|cx| {
+        let exchange = poll_fn(|cx| {
             let sent = self.poll_send(cx, &mut outgoing);
             // A failed write waits its turn: the server's reason may be among the unread frames.
             match (self.poll_receive(cx), sent) {
-                (Poll::Pending, Poll::Ready(Err(error))) => Poll::Ready(Err(broken(error))),
+                (Poll::Pending, Poll::Ready(Err(error))) => Poll::Ready(Err(error)),
                 (received, _) => received,
             }
-        })
-        .await
+        });
+        exchange.await.map_err(|cause| Error::unavailable(format!("the connection ended: {cause}")))
     }
 
     /// Whether any bytes came since the last call.
     pub fn take_heard(&self) -> bool {
-        self.heard.swap(false, Ordering::Relaxed)
+        self.heard.0.swap(false, Ordering::Relaxed)
     }
 
     pub async fn close(mut self) {
-        _ = self.stream.close(None).await;
+        if self.output.close().await.is_ok() && self.transport == Transport::WebTransport {
+            // No kernel would send the goodbye after the program has ended.
+            while let Some(Ok(_)) = self.input.next().await {}
+        }
+    }
+
+    async fn try_web_transport(address: &Address, frame_bytes: usize) -> io::Result<Self> {
+        let offer = timeout(TRIAL, webtransport::discover(address)).await??;
+        timeout(TRIAL, offer.dial(frame_bytes)).await?
+    }
+
+    /// Over two streams in which each frame follows its big-endian length.
+    fn prefixed(
+        transport: Transport,
+        (output, input): (impl AsyncWrite + Send + 'static, impl AsyncRead + Send + 'static),
+        prefix_bytes: usize,
+        frame_bytes: usize,
+    ) -> Self {
+        let (heard, mut codec) = (Heard::default(), LengthDelimitedCodec::builder());
+        codec.length_field_length(prefix_bytes);
+        let output = Box::pin(codec.max_frame_length(u32::MAX as usize).new_write(output));
+        let input = codec.max_frame_length(frame_bytes).new_read(heard.listen_to(input));
+        Self {
+            transport,
+            output,
+            input: input.map_ok(BytesMut::freeze).boxed(),
+            asides: None,
+            heard,
+        }
     }
 
     fn poll_send(
         &mut self,
         cx: &mut Context<'_>,
         outgoing: &mut impl FnMut() -> Option<ClientFrame>,
-    ) -> Poll<tungstenite::Result<()>> {
+    ) -> Poll<io::Result<()>> {
         loop {
-            ready!(self.stream.poll_ready_unpin(cx))?;
-            let Some(frame) = outgoing() else { return self.stream.poll_flush_unpin(cx) };
-            self.stream.start_send_unpin(Message::binary(frame.encode_to_vec()))?;
+            ready!(self.output.poll_ready_unpin(cx))?;
+            let Some(frame) = outgoing() else { return self.output.poll_flush_unpin(cx) };
+            if let Some(asides) = &mut self.asides {
+                asides.holding.note_sent(&frame);
+            }
+            self.output.start_send_unpin(frame.encode_to_vec().into())?;
         }
     }
 
-    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<ServerFrame, Error>> {
-        loop {
-            return Poll::Ready(match ready!(self.stream.poll_next_unpin(cx)) {
-                Some(Ok(Message::Binary(bytes))) => ServerFrame::decode(bytes).map_err(broken),
-                Some(Ok(Message::Text(_))) => Err(broken("the server sent text, not protobuf")),
-                Some(Ok(Message::Close(Some(close)))) if !close.reason.is_empty() => {
-                    Err(broken(format_args!("the server closed it: {}", close.reason)))
-                }
-                Some(Ok(Message::Close(_))) | None => Err(broken("the server closed it")),
-                Some(Ok(_)) => continue,
-                Some(Err(error)) => Err(broken(error)),
-            });
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<ServerFrame>> {
+        let mut main = |cx: &mut Context<'_>| {
+            let bytes = ready!(self.input.poll_next_unpin(cx));
+            Poll::Ready(decode(bytes.unwrap_or_else(|| Err(fault("the server closed it")))?))
+        };
+        match &mut self.asides {
+            Some(asides) => asides.poll_merged(cx, main),
+            None => main(cx),
         }
     }
 }
 
-fn broken(cause: impl Display) -> Error {
-    Error::unavailable(format!("the connection ended: {cause}"))
+impl Heard {
+    fn listen_to<R: AsyncRead>(&self, input: R) -> InspectReader<R, impl FnMut(&[u8]) + use<R>> {
+        let flag = self.0.clone();
+        InspectReader::new(input, move |_| flag.store(true, Ordering::Relaxed))
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+fn decode(bytes: Bytes) -> io::Result<ServerFrame> {
+    ServerFrame::decode(bytes).map_err(fault)
+}
 
-    #[test]
-    fn the_usual_path_is_added_and_other_urls_are_refused() {
-        for (given, host_and_port, url) in [
-            ("ws://a:1", "a:1", "ws://a:1/v1/ws"),
-            ("ws://[::1]:1/", "[::1]:1", "ws://[::1]:1/v1/ws"),
-            ("ws://a/game/v1/ws", "a:80", "ws://a/game/v1/ws"),
-        ] {
-            let address = Address::parse(given).unwrap();
-            assert_eq!((&*address.host_and_port, &*address.url), (host_and_port, url));
-        }
-        for url in ["", "a:1", "http://a:1", "wss://a", "ws://a:99999", "ws://me:secret@a:1"] {
-            assert!(Address::parse(url).is_err(), "{url}");
-        }
-    }
+fn fault(cause: impl Display) -> io::Error {
+    io::Error::other(cause.to_string())
 }

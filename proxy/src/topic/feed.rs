@@ -173,7 +173,7 @@ impl Feed {
                 more: self.replica.more(),
                 window_start: self.replica.window_start().map(str::to_owned),
             };
-            Frame::snapshot(Body::Snapshot(snapshot), &self.charge.memory)
+            Frame::snapshot(snapshot, &self.charge.memory)
         });
         self.snapshot.insert(snapshot).clone()
     }

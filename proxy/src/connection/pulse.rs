@@ -17,7 +17,7 @@ pub(super) struct Pulse {
 
 /// What a socket did since the last heartbeat.
 #[derive(Default, Clone, Copy)]
-pub(super) struct Activity {
+pub(crate) struct Activity {
     /// The client sent something, or made room in a full socket.
     pub heard: bool,
     /// Data is waiting and none has left.

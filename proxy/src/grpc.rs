@@ -1,0 +1,135 @@
+//! The gRPC transport: one call of `Game.Open` is one connection.
+//!
+//! It goes around tonic, which would encode each frame again for every client.
+
+use std::{
+    convert::Infallible,
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+};
+
+use axum::body::Body;
+use bytes::{BufMut, Bytes};
+use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::{
+    HeaderMap, Request, Response,
+    body::{Frame, Incoming},
+    header::{CONTENT_TYPE, HeaderValue},
+};
+use tidings_proto::Error;
+use tokio::{io::AsyncWrite, sync::mpsc};
+use tokio_util::{io::StreamReader, sync::PollSender};
+use tonic::Status;
+
+use crate::{
+    Proxy,
+    connection::{self, Activity, Inlet, Outlet, Received, Transport},
+    outbox::{Next, Outbox},
+};
+
+pub(crate) const PATH: &str = "/tidings.v1.Game/Open";
+
+/// A compression flag, which is always zero here, and a length of four bytes.
+const PREFIX_BYTES: usize = 5;
+
+/// A large frame is handed over in pieces of this size, so that a slow client shows progress.
+const CHUNK_BYTES: usize = 64 << 10;
+
+struct Call {
+    inlet: Inlet<StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>>,
+    outlet: Outlet<Chunks>,
+}
+
+/// The response's body. Each write is one chunk of it.
+struct Chunks(PollSender<Frame<Bytes>>);
+
+/// `guard` is kept until the call ends.
+pub(crate) fn open(
+    proxy: &Arc<Proxy>,
+    request: Request<Incoming>,
+    guard: impl Send + 'static,
+) -> Result<Response<Body>, Error> {
+    let seat = proxy.seat()?;
+    if request.headers().get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
+        return Ok(Status::unimplemented("messages must not be compressed").into_http());
+    }
+    let (sender, mut chunks) = mpsc::channel(1);
+    // A client that has no more to say goes on receiving, until it cancels the call.
+    let cancelled = sender.clone();
+    let cancelled = stream::once(async move {
+        cancelled.closed().await;
+        Ok(Bytes::new())
+    });
+    let input = request.into_body().into_data_stream().map_err(io::Error::other).chain(cancelled);
+    let mut call = Call {
+        inlet: Inlet::new(StreamReader::new(input.boxed()), PREFIX_BYTES, proxy.limits.post_bytes),
+        outlet: Outlet::new(Chunks(PollSender::new(sender))),
+    };
+    let proxy = proxy.clone();
+    seat.spawn(async move {
+        connection::serve(&proxy, &mut call).await;
+        drop(guard);
+    });
+
+    let body = stream::poll_fn(move |cx| chunks.poll_recv(cx)).map(Ok::<_, Infallible>);
+    let mut response = Response::new(Body::new(StreamBody::new(body)));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    Ok(response)
+}
+
+impl Transport for Call {
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Received> {
+        self.inlet.poll_receive(cx)
+    }
+
+    fn lift_allowance(&mut self) {
+        self.inlet.lift_allowance();
+    }
+
+    fn poll_send(&mut self, outbox: &Outbox, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
+        let header = |batch: &mut Vec<u8>, length| batch.put_uint(length as u64, PREFIX_BYTES);
+        self.outlet.poll_send(outbox, cx, header, |_| None)
+    }
+
+    fn take_activity(&mut self) -> Activity {
+        // HTTP/2's own pings find a client that has vanished.
+        Activity { heard: true, ..self.outlet.take_activity() }
+    }
+
+    async fn close(&mut self, reason: Option<Error>) -> io::Result<()> {
+        let mut trailers = HeaderMap::new();
+        let status = reason.map_or_else(|| Status::cancelled("the client left"), Status::from);
+        status.add_header(&mut trailers).map_err(io::Error::other)?;
+        let body = &mut self.outlet.socket.0;
+        futures_util::SinkExt::send(body, Frame::trailers(trailers)).await.map_err(gone)?;
+        self.inlet.discard().await
+    }
+}
+
+impl AsyncWrite for Chunks {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.0.poll_reserve(cx)).map_err(gone)?;
+        let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
+        self.0.send_item(Frame::data(Bytes::copy_from_slice(chunk))).map_err(gone)?;
+        Poll::Ready(Ok(chunk.len()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+fn gone<E>(_: E) -> io::Error {
+    io::ErrorKind::BrokenPipe.into()
+}

@@ -1,0 +1,90 @@
+//! gRPC's standard reflection and health services, for either port.
+
+use std::{sync::Arc, time::Duration};
+
+use axum::Router;
+use futures_util::{StreamExt, stream, stream::BoxStream};
+use tonic::{Request, Response, Status};
+use tonic_health::pb::{
+    HealthCheckRequest, HealthCheckResponse,
+    health_check_response::ServingStatus,
+    health_server::{self, Health, HealthServer},
+};
+use tonic_reflection::server::Builder;
+
+/// These take no credential. Past it, a request is refused.
+const REQUEST_BYTES: usize = 4 << 10;
+
+/// How often a watcher's status is looked at.
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+
+/// The routes under `/grpc.` for a port that has these services.
+pub fn introspection(
+    services: Vec<&'static str>,
+    is_ready: impl Fn() -> bool + Send + Sync + 'static,
+) -> Router {
+    let reflection = || {
+        let builder = Builder::configure()
+            .register_encoded_file_descriptor_set(tidings_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(health_server::SERVICE_NAME);
+        services.iter().fold(builder, |builder, &name| builder.with_service_name(name))
+    };
+    let valid = "the build made the descriptors";
+    let v1 = reflection().build_v1().expect(valid).max_decoding_message_size(REQUEST_BYTES);
+    let alpha = reflection().build_v1alpha().expect(valid).max_decoding_message_size(REQUEST_BYTES);
+    let health = HealthServer::new(Readiness { services, is_ready: Arc::new(is_ready) })
+        .max_decoding_message_size(REQUEST_BYTES);
+    Router::new()
+        .route_service("/grpc.reflection.v1.ServerReflection/{method}", v1)
+        .route_service("/grpc.reflection.v1alpha.ServerReflection/{method}", alpha)
+        .route_service("/grpc.health.v1.Health/{method}", health)
+}
+
+#[derive(Clone)]
+struct Readiness {
+    services: Vec<&'static str>,
+    is_ready: Arc<dyn Fn() -> bool + Send + Sync>,
+}
+
+impl Readiness {
+    fn status(&self, service: &str) -> ServingStatus {
+        match service.is_empty() || self.services.contains(&service) {
+            true if (self.is_ready)() => ServingStatus::Serving,
+            true => ServingStatus::NotServing,
+            false => ServingStatus::ServiceUnknown,
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Health for Readiness {
+    type WatchStream = BoxStream<'static, Result<HealthCheckResponse, Status>>;
+
+    async fn check(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<HealthCheckResponse>, Status> {
+        match self.status(&request.get_ref().service) {
+            ServingStatus::ServiceUnknown => {
+                Err(Status::not_found("this port has no such service"))
+            }
+            status => Ok(Response::new(HealthCheckResponse { status: status.into() })),
+        }
+    }
+
+    async fn watch(
+        &self,
+        request: Request<HealthCheckRequest>,
+    ) -> Result<Response<Self::WatchStream>, Status> {
+        let start = (self.clone(), request.into_inner().service, None);
+        let changes = stream::unfold(start, |(port, service, told)| async move {
+            while Some(port.status(&service)) == told {
+                tokio::time::sleep(WATCH_INTERVAL).await;
+            }
+            let status = port.status(&service);
+            Some((Ok(HealthCheckResponse { status: status.into() }), (port, service, Some(status))))
+        });
+        Ok(Response::new(changes.boxed()))
+    }
+}

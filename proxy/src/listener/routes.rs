@@ -1,0 +1,135 @@
+//! What the client port answers over HTTP.
+
+use std::{net::IpAddr, sync::Arc};
+
+use axum::body::Body;
+use http_body_util::{BodyExt, Limited};
+use hyper::{
+    Method, Request, Response, StatusCode, Version,
+    body::Incoming,
+    header::{CACHE_CONTROL, CONTENT_TYPE, HOST, HeaderValue, ORIGIN},
+    http::uri::Authority,
+    service::Service,
+    upgrade::OnUpgrade,
+};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use tidings_proto::{Error, ErrorReply, Transports};
+use tokio::sync::watch;
+use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
+
+use crate::{OpenCall, Proxy, connections::Seat, grpc, origins};
+
+/// The body of an [`OpenCall`]. Past it, the request is refused.
+const BODY_BYTES: usize = 8 << 10;
+
+/// The requests of one socket.
+pub(super) struct Visit {
+    proxy: Arc<Proxy>,
+    from: IpAddr,
+    upgrade: Mutex<Option<(OnUpgrade, Seat)>>,
+    /// Each gRPC connection on the socket holds a receiver.
+    calls: watch::Sender<()>,
+}
+
+impl Visit {
+    pub fn new(proxy: Arc<Proxy>, from: IpAddr) -> Self {
+        Self { proxy, from, upgrade: Mutex::new(None), calls: watch::Sender::new(()) }
+    }
+
+    pub async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        let headers = request.headers();
+        let kind = headers.get(CONTENT_TYPE).map(HeaderValue::as_bytes).unwrap_or_default();
+        let is_grpc = request.version() == Version::HTTP_2 && kind.starts_with(b"application/grpc");
+        let host = request.uri().authority().cloned();
+        let host = host.or_else(|| Authority::try_from(headers.get(HOST)?.as_bytes()).ok());
+        let host = host.as_ref().map(Authority::host);
+        if let Err(error) = origins::check(&self.proxy.settings.origins, headers, host) {
+            return refuse(error);
+        }
+        let origin = headers.get(ORIGIN).cloned();
+        let mut response = match is_grpc {
+            true => self.call(request).await.unwrap_or_else(|e| tonic::Status::from(e).into_http()),
+            false => self.route(request).await.unwrap_or_else(refuse),
+        };
+        if let Some(origin) = origin {
+            origins::share_with(origin, response.headers_mut());
+        }
+        response
+    }
+
+    /// Returns when the socket carries no gRPC connection, at both ends of a `pause`.
+    pub async fn until_idle<F: Future>(&self, pause: impl Fn() -> F) {
+        loop {
+            self.calls.closed().await;
+            pause().await;
+            if self.calls.is_closed() {
+                return;
+            }
+        }
+    }
+
+    pub fn take_upgrade(&self) -> Option<(OnUpgrade, Seat)> {
+        self.upgrade.lock().take()
+    }
+
+    async fn call(&self, request: Request<Incoming>) -> Result<Response<Body>, Error> {
+        match request.uri().path() {
+            grpc::PATH => grpc::open(&self.proxy, request, self.calls.subscribe()),
+            path if path.starts_with("/grpc.") => {
+                let routes = TowerToHyperService::new(self.proxy.introspection.clone());
+                let Ok(response) = routes.call(request).await;
+                Ok(response)
+            }
+            _ => Err(Error::not_found("this is the client port; backends use the API port")),
+        }
+    }
+
+    async fn route(&self, mut request: Request<Incoming>) -> Result<Response<Body>, Error> {
+        let proxy = &self.proxy;
+        match request.uri().path() {
+            _ if request.method() == Method::OPTIONS => Ok(Response::default()),
+            "/healthz" => Ok(Response::new("ok\n".into())),
+            "/readyz" if proxy.is_ready() => Ok(Response::new("ready\n".into())),
+            "/readyz" => Err(Error::unavailable("no router can be reached")),
+            "/v1/transports" => {
+                let web_transport = proxy.web_transport.get().map(|offer| offer.describe());
+                let body = serde_json::to_vec(&Transports { web_transport });
+                Ok(json(body.expect("it holds no enum")))
+            }
+            "/v1/ws" => {
+                let seat = proxy.seat()?;
+                let response = create_response_with_body(&request, Body::empty)
+                    .map_err(|error| Error::invalid(error.to_string()))?;
+                *self.upgrade.lock() = Some((hyper::upgrade::on(&mut request), seat));
+                Ok(response)
+            }
+            _ => self.pass_on(request).await,
+        }
+    }
+
+    async fn pass_on(&self, request: Request<Incoming>) -> Result<Response<Body>, Error> {
+        let (head, body) = request.into_parts();
+        let too_large = |_| Error::limit(format!("the body has more than {BODY_BYTES} bytes"));
+        let body = Limited::new(body, BODY_BYTES).collect().await.map_err(too_large)?;
+        let body = (head.method == Method::POST).then(|| body.to_bytes());
+        let hint = "this is the client port, with a WebSocket at /v1/ws; backends use the API port";
+        let call = OpenCall { path: head.uri.path().into(), body, from: self.from };
+        Ok(json(self.proxy.rules.answer(call).ok_or_else(|| Error::not_found(hint))?.await?))
+    }
+}
+
+fn refuse(error: Error) -> Response<Body> {
+    let status = StatusCode::from_u16(error.http_status()).expect("each code has a valid one");
+    let body = serde_json::to_vec(&ErrorReply { error: Some(error) });
+    let mut response = json(body.expect("its code is a known one"));
+    *response.status_mut() = status;
+    response
+}
+
+fn json(body: Vec<u8>) -> Response<Body> {
+    let mut response = Response::new(body.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}

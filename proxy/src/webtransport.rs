@@ -1,0 +1,121 @@
+//! The WebTransport transport: one stream of frames each way, with large snapshots set aside.
+
+mod asides;
+mod port;
+
+use std::{
+    io,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::BufMut;
+use hyper::StatusCode;
+use tidings_proto::Error;
+use tokio::{io::AsyncWriteExt, time::timeout};
+use web_transport_quinn::{RecvStream, Request, SendStream, quinn};
+
+use self::asides::Asides;
+pub(crate) use self::port::Offer;
+pub use self::port::WebTransportPort;
+use crate::{
+    Proxy,
+    connection::{self, Activity, Inlet, Outlet, Received, Transport},
+    connections::Seat,
+    origins,
+    outbox::{Next, Outbox},
+};
+
+const PATH: &str = "/v1/wt";
+
+const PREFIX_BYTES: usize = 4;
+
+/// HTTP/3's code for a close that is no fault of the protocol.
+const NO_ERROR: quinn::VarInt = quinn::VarInt::from_u32(0x100);
+
+struct WebTransport {
+    /// First, so that dropping the rest does not end a stream as though it were whole.
+    _closer: Closer,
+    inlet: Inlet<RecvStream>,
+    outlet: Outlet<SendStream>,
+    asides: Asides,
+}
+
+/// The library has a task that would keep a dropped connection open.
+struct Closer(quinn::Connection);
+
+async fn greet(proxy: Arc<Proxy>, incoming: quinn::Incoming) {
+    let opening = timeout(proxy.settings.connect_timeout, open(&proxy, incoming));
+    let opened = proxy.connections.draining.run_until_cancelled(opening).await;
+    if let Some(Ok(Some((seat, mut transport)))) = opened {
+        seat.spawn(async move { connection::serve(&proxy, &mut transport).await });
+    }
+}
+
+async fn open(proxy: &Proxy, incoming: quinn::Incoming) -> Option<(Seat, WebTransport)> {
+    let closer = Closer(incoming.await.ok()?);
+    let request = Request::accept(closer.0.clone()).await.ok()?;
+    let seat = match admit(proxy, &request) {
+        Ok(seat) => seat,
+        Err(error) => {
+            request.reject(StatusCode::from_u16(error.http_status()).ok()?).await.ok()?;
+            closer.0.closed().await;
+            return None;
+        }
+    };
+    let session = request.ok().await.ok()?;
+    let (output, input) = session.accept_bi().await.ok()?;
+    let transport = WebTransport {
+        _closer: closer,
+        inlet: Inlet::new(input, PREFIX_BYTES, proxy.limits.post_bytes),
+        outlet: Outlet::new(output),
+        asides: Asides::new(session),
+    };
+    Some((seat, transport))
+}
+
+fn admit(proxy: &Proxy, request: &Request) -> Result<Seat, Error> {
+    origins::check(&proxy.settings.origins, &request.headers, request.url.host_str())?;
+    if request.url.path() != PATH {
+        return Err(Error::not_found("this port has no such path"));
+    }
+    proxy.seat()
+}
+
+impl Transport for WebTransport {
+    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Received> {
+        self.inlet.poll_receive(cx)
+    }
+
+    fn lift_allowance(&mut self) {
+        self.inlet.lift_allowance();
+    }
+
+    fn poll_send(&mut self, outbox: &Outbox, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
+        let header = |batch: &mut Vec<u8>, length| batch.put_uint(length as u64, PREFIX_BYTES);
+        let next = self.outlet.poll_send(outbox, cx, header, |frame| self.asides.divert(frame));
+        // Last, so that they get only the room that the main stream leaves.
+        if !matches!(next, Poll::Ready(Ok(Next::TakeMore | Next::CatchUp(_)))) {
+            self.asides.advance(cx);
+        }
+        next
+    }
+
+    fn take_activity(&mut self) -> Activity {
+        let stuck = self.outlet.take_activity().stuck | self.asides.take_stuck();
+        // QUIC's own pings find a client that has vanished.
+        Activity { heard: true, stuck }
+    }
+
+    async fn close(&mut self, _: Option<Error>) -> io::Result<()> {
+        self.outlet.socket.shutdown().await?;
+        // Closing the connection may discard what the client has not read, so it goes first.
+        self.inlet.discard().await
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        self.0.close(NO_ERROR, b"");
+    }
+}

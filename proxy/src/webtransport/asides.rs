@@ -1,0 +1,86 @@
+//! Large snapshots, each on a stream of its own so that it holds up no other topic.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::{Context, Poll},
+};
+
+use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use tidings_proto::{Aside, server_frame::Body};
+use tokio::io::AsyncWriteExt;
+use web_transport_quinn::Session;
+
+use crate::frame::{Format, Frame};
+
+/// A larger snapshot is set aside.
+const INLINE_BYTES: usize = 16 << 10;
+
+/// The asides under way, and their size. At either, further snapshots go on the main stream.
+const ASIDES: usize = 16;
+const ASIDE_BYTES: usize = 4 << 20;
+
+/// Below the main stream's.
+const PRIORITY: i32 = -1;
+
+pub(super) struct Asides {
+    shared: Arc<Shared>,
+    /// Each gives its size.
+    sending: FuturesUnordered<BoxFuture<'static, usize>>,
+    bytes: usize,
+    last_number: u64,
+}
+
+struct Shared {
+    session: Session,
+    has_written: AtomicBool,
+}
+
+impl Asides {
+    pub fn new(session: Session) -> Self {
+        let shared = Arc::new(Shared { session, has_written: false.into() });
+        Self { shared, sending: FuturesUnordered::new(), bytes: 0, last_number: 0 }
+    }
+
+    /// If it takes the frame, it gives the one that stands for it.
+    pub fn divert(&mut self, frame: &Frame) -> Option<Frame> {
+        let (topic, bytes) = (frame.snapshot_of()?, frame.bytes(Format::Protobuf).len());
+        if bytes <= INLINE_BYTES || self.sending.len() >= ASIDES || self.bytes >= ASIDE_BYTES {
+            return None;
+        }
+        (self.bytes, self.last_number) = (self.bytes + bytes, self.last_number + 1);
+        // It fails only if the client stops the stream, or has gone, which the main stream shows.
+        let send = self.shared.clone().send(self.last_number, frame.clone());
+        self.sending.push(send.map(move |_| bytes).boxed());
+        Some(Frame::push(Body::Aside(Aside { topic: topic.into(), number: self.last_number })))
+    }
+
+    pub fn advance(&mut self, cx: &mut Context<'_>) {
+        while !self.sending.is_empty()
+            && let Poll::Ready(Some(bytes)) = self.sending.poll_next_unpin(cx)
+        {
+            self.bytes -= bytes;
+        }
+    }
+
+    /// Whether some are under way and none has moved since the last call.
+    pub fn take_stuck(&mut self) -> bool {
+        !self.shared.has_written.swap(false, Relaxed) && !self.sending.is_empty()
+    }
+}
+
+impl Shared {
+    async fn send(self: Arc<Self>, number: u64, frame: Frame) -> io::Result<()> {
+        let mut stream = self.session.open_uni().await.map_err(io::Error::other)?;
+        stream.set_priority(PRIORITY).map_err(io::Error::other)?;
+        stream.write_u64(number).await?;
+        for piece in frame.bytes(Format::Protobuf).chunks(INLINE_BYTES) {
+            stream.write_all(piece).await.map_err(io::Error::other)?;
+            self.has_written.store(true, Relaxed);
+        }
+        stream.shutdown().await
+    }
+}
