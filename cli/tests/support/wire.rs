@@ -132,7 +132,7 @@ impl Quic {
     }
 
     pub async fn send(&mut self, id: u32, command: Command) -> std::io::Result<()> {
-        self.output.send(ClientFrame { id, command: Some(command) }.encode_to_vec().into()).await
+        self.output.send(&ClientFrame { id, command: Some(command) }.encode_to_vec()[..]).await
     }
 
     /// The main stream's next frame. No aside is read meanwhile.
