@@ -9,6 +9,7 @@ mod generated;
 mod journal;
 pub mod json;
 pub mod limits;
+mod pace;
 pub mod replica;
 
 pub use clock::{Clock, ManualClock, Micros, Stamper, SystemClock, micros};
@@ -19,4 +20,5 @@ pub use generated::{
 };
 pub use journal::journal_of;
 pub use limits::Limits;
+pub use pace::Pace;
 pub use pbjson_types::Duration as Ttl;
