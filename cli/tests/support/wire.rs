@@ -32,7 +32,7 @@ pub enum Wire {
 
 pub struct Quic {
     pub endpoint: quinn::Endpoint,
-    pub session: Session,
+    session: Session,
     output: FramedWrite<SendStream, LengthDelimitedCodec>,
     input: FramedRead<RecvStream, LengthDelimitedCodec>,
     asides: BoxStream<'static, Option<(u64, ServerFrame)>>,
@@ -98,7 +98,7 @@ impl Quic {
         let crypto =
             QuicClientConfig::try_from(Trust::hash(offer.certificate_hash).config(&["h3"])?)?;
         let mut transport = quinn::TransportConfig::default();
-        transport.stream_receive_window(WINDOW_BYTES.into());
+        transport.stream_receive_window(WINDOW_BYTES.into()).max_idle_timeout(None);
         transport.keep_alive_interval(Some(std::time::Duration::from_millis(500)));
         let mut config = quinn::ClientConfig::new(Arc::new(crypto));
         config.transport_config(Arc::new(transport));

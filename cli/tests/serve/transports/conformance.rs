@@ -98,7 +98,7 @@ async fn each_close_has_its_reason(transport: Transport) {
         assert_eq!(last_word(&mut wire).await.code(), code);
     });
     let mute = async {
-        let mut wire = Wire::open(&url(&server, transport), Format::Json).await.unwrap();
+        let mut wire = open(&server, transport).await;
         assert!(last_word(&mut wire).await.message.contains("within 4s"));
     };
     healthy
@@ -215,8 +215,9 @@ fn url(server: &Server, transport: Transport) -> String {
     }
 }
 
+/// A WebSocket is refused in JSON until its first frame has been read.
 async fn open(server: &Server, transport: Transport) -> Wire {
-    within("it opens", Wire::open(&url(server, transport), FORMAT)).await.unwrap()
+    within("it opens", Wire::open(&url(server, transport), Format::Json)).await.unwrap()
 }
 
 pub async fn join(server: &Server, transport: Transport, topics: &[&str]) -> Subscriber {

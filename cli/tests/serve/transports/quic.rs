@@ -4,7 +4,6 @@ use std::net::UdpSocket;
 
 use tidings_client::{Transport, Trust};
 use tidings_proto::{Event, ServerFrame, server_frame::Body};
-use web_transport_quinn::quinn::{Connection, ConnectionError};
 
 use super::{bulk, conformance::join, expect_echo, sdk};
 use crate::{
@@ -127,11 +126,11 @@ async fn the_sdk_prefers_web_transport_and_falls_back_where_it_is_off_or_blocked
 
 #[tokio::test]
 async fn a_restarted_server_resets_the_connections_of_the_one_before() {
-    let mut server = Server::start().await;
-    let quic = connected(&server).await;
+    // Neither end would time out.
+    let mut server = Server::with_config("proxy.heartbeat = '1h'").await;
+    let mut quic = connected(&server).await;
     server.restart().await;
-    let end = within("it ends", Connection::closed(&quic.session)).await;
-    assert_eq!(end, ConnectionError::Reset);
+    assert_eq!(within("it ends", quic.main()).await, None);
 }
 
 async fn connected(server: &Server) -> Quic {
