@@ -139,7 +139,7 @@ async fn a_conversation_over_the_websocket() {
     };
     let socket = &mut open(&server, Format::Json).await;
     let token = token("ann", &["match:*"], &["note:ann"]);
-    say(socket, &format!(r#"{{"id":1,"connect":{{"token":"{token}"}}}}"#)).await;
+    say(socket, &format!(r#"{{"id":1,"connect":{{"token":"{token}","mode":"BARE"}}}}"#)).await;
     assert!(
         hear(socket).await.starts_with(r#"{"id":1,"connected":{"player":"ann","expiresInMs":"#)
     );

@@ -53,7 +53,8 @@ async fn verify_fails_on_a_damaged_store() {
     let store = open_store(&server, Arc::new(SystemClock));
     let snapshot = RowKey { group: "s".into(), key: "balances".into() };
     let riches = store.get("wallet:rich", std::slice::from_ref(&snapshot)).await.unwrap().remove(0);
-    let (group, key) = ([&b"h"[..], &1_u64.to_be_bytes()].concat(), 256_u64.to_be_bytes().to_vec());
+    let (group, key) =
+        ([&b"h"[..], &[0; 4], &1_u64.to_be_bytes()].concat(), 256_u64.to_be_bytes().to_vec());
     let second_group = RowKey { group: group.into(), key: key.into() };
     for (journal, key, value) in
         [("wallet:forged", snapshot, riches), ("wallet:torn", second_group, None)]
