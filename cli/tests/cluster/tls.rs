@@ -1,6 +1,6 @@
 //! Links with TLS.
 
-use std::fs;
+use std::{fs, process::Stdio};
 
 use tidings_client::{Backend, Client, ClientOptions, Event};
 
@@ -21,6 +21,7 @@ async fn a_proxy_links_to_a_router_only_once_it_trusts_its_authority() {
     let mut command = server.command();
     command.args(["proxy", "--routers", &link]).stderr(fs::File::create(&log).unwrap());
     command.env("TIDINGS_CONFIG", "proxy.toml").env("TIDINGS_TLS_CA_FILE", &other.files()[2]);
+    command.stdout(Stdio::null());
     command.env("TIDINGS_LISTEN", &listen).env_remove("TIDINGS_API_LISTEN");
     let _proxy = tokio::process::Command::from(command).kill_on_drop(true).spawn().unwrap();
     let is_logged =
