@@ -1,0 +1,16 @@
+export { Client } from "./client.js";
+export { type Changes, compareKeys, type Hole, type TopicCopy } from "./core/copy.js";
+export type { TokenSource } from "./core/credential.js";
+export type { ClientEvents } from "./core/events.js";
+export type { ClientOptions } from "./core/options.js";
+export { type ErrorCode, PostError, TidingsError } from "./errors.js";
+export type { ChatTarget, Conversation, Message } from "./features/chat.js";
+export type { CounterState } from "./features/counters.js";
+export type { FriendState, Presence } from "./features/friends.js";
+export type { Group, GroupOptions, Member, MemberRole } from "./features/groups.js";
+export type { Notice } from "./features/inbox.js";
+export type { Standing } from "./features/boards.js";
+export { type DeviceLogin, deviceLogin, deviceSecret } from "./login.js";
+export { type Cell, type Page, type Ranking, Scope } from "./protocol.js";
+export { type IncrementResult, IncrementResult_Status as IncrementStatus } from "./protocol.js";
+export type { TransportName } from "./transport/transport.js";
