@@ -6,7 +6,8 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        cluster::Cluster, get::Get, post::Post, token::Token, wallet::Wallet, watch::Watch,
+        cluster::Cluster, demo::Demo, get::Get, post::Post, token::Token, wallet::Wallet,
+        watch::Watch,
     },
     config::Config,
 };
@@ -27,6 +28,8 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Run a small game with simulated players, to look at in a browser
+    Demo(Demo),
     /// Run a whole server: router, proxy and API
     Serve(ServeFlags),
     /// Post events from a file of JSON Lines

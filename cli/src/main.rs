@@ -33,12 +33,13 @@ fn main() -> ExitCode {
 
 fn run(args: Args) -> anyhow::Result<()> {
     let mut config = Config::load(args.config.as_deref(), std::env::vars_os())?;
-    config.data = args.data.unwrap_or(config.data);
+    config.data = args.data.clone().unwrap_or(config.data);
     config.log.start();
 
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
         match args.command {
+            Command::Demo(demo) => commands::demo::run(demo, args.data).await,
             Command::Serve(flags) => server::run(Role::All, flags.over(config)).await,
             Command::Router(flags) => server::run(Role::Router, flags.over(config)).await,
             Command::Proxy(flags) => server::run(Role::Proxy, flags.over(config)).await,

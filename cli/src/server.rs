@@ -37,23 +37,36 @@ pub enum Role {
 }
 
 /// What a process listens on.
-struct Ports {
-    client: Option<SocketAddr>,
-    backend: Option<SocketAddr>,
+pub struct Ports {
+    pub client: Option<SocketAddr>,
+    pub backend: Option<SocketAddr>,
     link: Option<String>,
 }
 
 pub async fn run(role: Role, config: Config) -> Result<()> {
+    run_beside(role, &config, async |ports| {
+        banner::show(role, &config, ports);
+        std::future::pending().await
+    })
+    .await
+}
+
+/// `companion` starts once the server is ready. When either ends, so does the other.
+pub async fn run_beside(
+    role: Role,
+    config: &Config,
+    companion: impl AsyncFnOnce(&Ports) -> Result<()>,
+) -> Result<()> {
     system::raise_file_limit();
     let stopping = CancellationToken::new();
     let _signals = system::cancel_on_signal(stopping.clone())?;
     let Some(server) =
-        stopping.run_until_cancelled(Server::start(role, &config, stopping.clone())).await
+        stopping.run_until_cancelled(Server::start(role, config, stopping.clone())).await
     else {
         return Ok(());
     };
     let mut server = server?;
-    let result = server.serve(role, &config).await;
+    let result = server.serve(role, config, companion).await;
     server.stop().await;
     result
 }
@@ -194,7 +207,12 @@ impl Server {
     }
 
     /// Returns when the process should stop.
-    async fn serve(&mut self, role: Role, config: &Config) -> Result<()> {
+    async fn serve(
+        &mut self,
+        role: Role,
+        config: &Config,
+        companion: impl AsyncFnOnce(&Ports) -> Result<()>,
+    ) -> Result<()> {
         let announce = async {
             if let Some(routers) = &self.routers {
                 routers.linked().await;
@@ -208,9 +226,7 @@ impl Server {
                     api_listen: backend.to_string(),
                 })?;
             }
-            banner::show(role, config, &self.ports);
-            self.stopping.cancelled().await;
-            Ok(())
+            companion(&self.ports).await
         };
         let router_ends = async {
             let Some(router) = &mut self.router else { return std::future::pending().await };

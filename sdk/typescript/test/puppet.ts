@@ -80,7 +80,7 @@ function calls(client: Client, args: AllArgs) {
   return {
     token: () => giveToken?.(args.token ?? ""),
     close: () => client.close(),
-    subscribe: async () => void (await client.subscribe(topic)),
+    subscribe: () => client.subscribe(topic).then(() => null),
     unsubscribe: () => client.unsubscribe(topic),
     topic: () => {
       const copy = client.topic(topic);
@@ -101,7 +101,7 @@ function calls(client: Client, args: AllArgs) {
       // `flush` reports it.
       result.catch(() => undefined);
     },
-    flush: async () => void (await Promise.all([counters.flush(), counted.get(counter)])),
+    flush: () => Promise.all([counters.flush(), counted.get(counter)]).then(() => null),
     ranking: () => boards.read(args),
     history: () => chat.history(room, args),
     friends: () => friends.list(),
