@@ -56,7 +56,7 @@ pub async fn run(demo: Demo, data: Option<PathBuf>) -> Result<()> {
         None => {
             scratch = tempfile::TempDir::with_prefix("tidings-demo-")
                 .context("cannot make a temporary folder (give one with --data)")?;
-            scratch.path().into()
+            scratch.path().join("data")
         }
     };
     let settings = toml::from_str(include_str!("demo/settings.toml"))?;

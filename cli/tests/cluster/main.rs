@@ -11,4 +11,5 @@ mod soak;
 mod social;
 #[path = "../support/mod.rs"]
 mod support;
+mod tls;
 mod wallets;
