@@ -1,6 +1,9 @@
 //! The game's side: a handle, its events, and the task behind them.
 
+mod chat;
 mod copy;
+mod counter;
+mod device;
 mod driver;
 mod event;
 mod options;
@@ -8,22 +11,27 @@ mod session;
 mod social;
 mod socket;
 mod tokens;
+mod views;
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidings_proto::{
-    Error, Event, Increment, IncrementResult, Increments, Page, Ranking, RankingRequest,
+    Code, Error, Event, Increment, IncrementResult, Increments, Page, Ranking, RankingRequest,
     ReadRequest, client_frame::Command, server_frame::Body,
 };
 use tokio::{sync::oneshot, time::Instant};
 use tokio_util::task::TaskTracker;
 
 pub use self::{
+    chat::{Conversation, History, Message},
     copy::TopicCopy,
+    counter::BatchedCounter,
+    device::Device,
     event::{Changes, ClientEvent, Hole, PostError},
     options::ClientOptions,
     tokens::Tokens,
+    views::{Notice, Presence, Relation, Team, Teammate},
 };
 use self::{
     driver::{Driver, Shared},
@@ -184,6 +192,11 @@ impl Drop for Owner {
     fn drop(&mut self) {
         self.command(Session::close);
     }
+}
+
+/// Whether the same request may succeed after a wait.
+fn may_pass(error: &Error) -> bool {
+    error.is_retryable() || error.code() == Code::RateLimited
 }
 
 fn wrong_reply() -> Error {

@@ -9,7 +9,9 @@ mod game;
 
 pub use backend::{Backend, Publisher, PublisherOptions, Receipt};
 pub use game::{
-    Changes, Client, ClientEvent, ClientOptions, Events, Hole, PostError, Tokens, TopicCopy,
+    BatchedCounter, Changes, Client, ClientEvent, ClientOptions, Conversation, Device, Events,
+    History, Hole, Message, Notice, PostError, Presence, Relation, Team, Teammate, Tokens,
+    TopicCopy,
 };
 pub use tidings_proto::{
     AccountCommand, ChatCommand, Credentials, Dismissal, FriendCommand, Friendship, Friendships,

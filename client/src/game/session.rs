@@ -37,6 +37,8 @@ pub(super) struct Session {
     connect_timeout: Duration,
     is_bare: bool,
     device: String,
+    /// As of the latest admission.
+    player: Option<String>,
     /// Never reset, so that a reply from an earlier connection matches nothing.
     last_id: u32,
     /// The latest `Connected` or `Disconnected`.
@@ -73,6 +75,7 @@ impl Session {
             connect_timeout: options.connect_timeout,
             is_bare: options.bare,
             device: options.device.clone(),
+            player: None,
             last_id: 0,
             status: None,
         }
@@ -105,6 +108,10 @@ impl Session {
 
     pub fn close(&mut self) {
         self.end(closed());
+    }
+
+    pub fn player(&self) -> Option<&str> {
+        self.player.as_deref()
     }
 
     pub fn copy(&self, topic: &str) -> Option<TopicCopy> {

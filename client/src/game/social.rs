@@ -54,6 +54,6 @@ fn with_id(mut command: GroupCommand) -> GroupCommand {
     command
 }
 
-fn fresh_id() -> String {
+pub(super) fn fresh_id() -> String {
     format!("{:016x}", fastrand::u64(..))
 }

@@ -24,10 +24,13 @@ impl Tokens {
         E: Display,
     {
         let explain = |error: E| Error::unavailable(format!("the token source failed: {error}"));
-        let fetch = move || {
-            let token = fetch();
-            async move { token.map_err(explain).await }.boxed()
-        };
+        Self::renewable(move || fetch().map_err(explain).boxed())
+    }
+
+    /// An error that waiting cannot cure ends the client.
+    pub(super) fn renewable(
+        fetch: impl FnMut() -> BoxFuture<'static, Result<String, Error>> + Send + 'static,
+    ) -> Self {
         Self { fetch: Box::new(fetch), renewable: true }
     }
 

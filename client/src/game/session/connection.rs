@@ -9,7 +9,7 @@ use tidings_proto::{
 use tokio::time::Instant;
 
 use super::{Action, Session};
-use crate::ClientEvent;
+use crate::{ClientEvent, game::may_pass};
 
 /// A connection that lasts this long resets the backoff. One that is admitted and at once dropped
 /// does not, or it would return at full speed for ever.
@@ -119,7 +119,8 @@ impl Session {
         let failure = self.credential.fetched(token, now).err();
         match (&self.phase, failure) {
             (Phase::AwaitingToken, None) => self.dial(now),
-            (Phase::AwaitingToken, Some(error)) => self.lost(error, now),
+            (Phase::AwaitingToken, Some(error)) if may_pass(&error) => self.lost(error, now),
+            (Phase::AwaitingToken, Some(error)) => self.fail(error),
             (_, Some(error)) => tracing::warn!(%error, "could not renew the token"),
             (_, None) => {}
         }
@@ -224,6 +225,7 @@ impl Session {
             leave_by: None,
         });
         self.credential.accepted(reply.expires_in_ms, now);
+        self.player = Some(reply.player.clone());
         self.announce(ClientEvent::Connected { player: reply.player });
     }
 

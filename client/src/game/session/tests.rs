@@ -1,5 +1,6 @@
 //! A session driven by hand, with the test as the server and as the clock.
 
+mod automatic;
 mod calls;
 mod connection;
 mod events;

@@ -36,7 +36,7 @@ struct Topic {
     /// Whether the game subscribed to it, and whether the server did. Both may have.
     is_asked_for: bool,
     is_automatic: bool,
-    /// Whether this connection has been sent a `subscribe` for it.
+    /// Whether it has been named on this connection, by either side.
     known_to_server: bool,
     stale_on_server: bool,
     /// What the game was last told.
@@ -77,6 +77,10 @@ impl Topics {
     pub fn subscribe(&mut self, name: &str, reply: Reply<TopicCopy>) {
         let topic = self.topics.entry(name.to_owned()).or_default();
         if !mem::replace(&mut topic.is_asked_for, true) {
+            // From now on, the end of an automatic subscription is not the end of the topic.
+            if !matches!(topic.step, Step::Asked(_)) {
+                topic.step = Step::Unsent;
+            }
             self.to_subscribe.insert(name.to_owned());
         }
         if let Some(copy) = &topic.copy {
@@ -126,7 +130,9 @@ impl Topics {
         }
         let Some(name) = self.to_subscribe.pop_first() else { return self.follow(id) };
         let topic = self.topics.get_mut(&name).expect("a removed topic leaves every list");
-        topic.step = Step::Asked(id);
+        if let Step::Asked(earlier) = mem::replace(&mut topic.step, Step::Asked(id)) {
+            self.asked.remove(&earlier);
+        }
         topic.known_to_server = true;
         self.asked.insert(id, name.clone());
         let version = topic.copy.as_ref().map_or("", TopicCopy::version).to_owned();
@@ -155,8 +161,11 @@ impl Topics {
     ) {
         let topic = self.topics.entry(name.clone()).or_default();
         (topic.is_automatic, topic.known_to_server) = (true, true);
-        if !matches!(topic.step, Step::Asked(_)) {
-            topic.begin(&name, catch_up, events);
+        match topic.step {
+            Step::Asked(_) => {}
+            Step::Offered => topic.begin(&name, catch_up, events),
+            // The server was given no version, so a snapshot follows.
+            _ => topic.begin(&name, 1, events),
         }
     }
 
@@ -225,11 +234,16 @@ impl Topics {
     }
 
     pub fn ended(&mut self, notice: Unsubscribed, now: Instant, events: &mut EventQueue) {
-        let step = self.topics.get(&notice.topic).map(|topic| topic.step);
-        if let Some(Step::Following { .. } | Step::Offered) = step {
-            let reason = Error::new(notice.code(), notice.reason);
-            self.retry_or_end(notice.topic, reason, now, events);
+        let (reason, name) = (Error::new(notice.code(), notice.reason), notice.topic);
+        match self.topics.get(&name).map(|topic| topic.step) {
+            Some(Step::Following { .. } | Step::Offered) => {}
+            // An automatic subscription could not begin, and the server will not try again.
+            None if reason.is_retryable() && !self.to_unsubscribe.contains(&name) => {
+                self.topics.entry(name.clone()).or_default().is_automatic = true;
+            }
+            _ => return,
         }
+        self.retry_or_end(name, reason, now, events);
     }
 
     pub fn connection_lost(&mut self, events: &mut EventQueue) {
@@ -251,6 +265,9 @@ impl Topics {
     fn follow(&mut self, id: u32) -> Option<Command> {
         mem::take(&mut self.owes_follow).then(|| {
             self.follow_id = Some(id);
+            for topic in self.topics.values_mut() {
+                topic.known_to_server |= matches!(topic.step, Step::Offered);
+            }
             Command::Follow(Follow { topics: self.offered().collect() })
         })
     }
