@@ -1,0 +1,44 @@
+using System;
+using System.Collections.Generic;
+using System.Threading.Tasks;
+
+namespace Tidings
+{
+    // Each of these is safe to repeat, so the next connection sends it again if this one is lost.
+    public sealed partial class TidingsClient
+    {
+        readonly Dictionary<string, BatchedCounter> counters = new Dictionary<string, BatchedCounter>();
+
+        public Task<Outcome> Account(AccountAction action, bool removeDevices = false) =>
+            Command("account", new Json { { "action", action }, { "removeDevices", removeDevices } });
+
+        public Task Friend(FriendAction action, string other) =>
+            Command("friend", new Json { { "action", action }, { "other", other } });
+
+        public Task<Outcome> Team(GroupCommand command) => Command("team", command.ToJson());
+
+        public Task<Outcome> Room(GroupCommand command) => Command("room", command.ToJson());
+
+        public Task<Outcome> Chat(ChatCommand command) => Command("chat", command.ToJson());
+
+        public Task Dismiss(params string[] keys) => Command("dismiss", new Json { { "keys", keys } });
+
+        /// <summary>Reads a page of a board whose topic the player may read.</summary>
+        public Task<Ranking> Ranking(string board, int limit = 0, string around = null, string cursor = null, string season = null)
+        {
+            var request = new Json { { "board", board }, { "limit", limit }, { "around", around }, { "cursor", cursor }, { "season", season } };
+            return Ask("readBoard", request, ranking => new Ranking(ranking));
+        }
+
+        /// <summary>The one counter of this name, which adds up amounts and sends them in batches.</summary>
+        public BatchedCounter Counter(string name)
+        {
+            if (!counters.TryGetValue(name, out BatchedCounter counter)) counters[name] = counter = new BatchedCounter(this, name);
+            return counter;
+        }
+
+        internal static string FreshId() => Guid.NewGuid().ToString("N");
+
+        Task<Outcome> Command(string command, Json request) => Ask(command, request, outcome => new Outcome(outcome));
+    }
+}
