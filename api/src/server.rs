@@ -26,6 +26,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Api, grpc, http, http::Failure, players::KEY_SET_PATH};
 
+const OPENAPI: &str = include_str!(concat!(env!("OUT_DIR"), "/openapi.json"));
+
 /// Calls under way on one HTTP/2 connection. More wait at the caller.
 const STREAMS: u32 = 1024;
 
@@ -54,9 +56,11 @@ impl BackendPort {
     pub fn with_api(self, api: &Arc<Api>, key: &str) -> Self {
         let calls = http::routes(api).merge(grpc::routes(api));
         let api = api.clone();
+        let openapi = ([(CONTENT_TYPE, "application/json")], OPENAPI);
         Self {
             routes: self
                 .routes
+                .route("/v1/openapi.json", get(openapi))
                 .route(KEY_SET_PATH, get(async move || api.key_set().map(Json).map_err(Failure)))
                 .merge(calls.route_layer(from_fn_with_state(Arc::from(key), check_key))),
         }
