@@ -66,7 +66,7 @@ def fuzz(server: Server, url: str, folder: str) -> None:
     command += ["--header", f"Authorization: Bearer {server.api_key}"]
     command += ["--checks", "all", "--exclude-checks", UNFIT_CHECKS, "--seed", "1"]
     command += ["--max-examples", os.environ.get("FUZZ_EXAMPLES", "10")]
-    if subprocess.run(command, cwd=folder).returncode:
+    if subprocess.run(command, cwd=folder, check=False).returncode:
         sys.exit(f"Schemathesis found a fault. The server's log:\n{server.log()}")
 
 
