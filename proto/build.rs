@@ -3,6 +3,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 use prost::Message;
 
 const FILES: &[&str] = &[
+    "tidings/v1/backup.proto",
     "tidings/v1/boards.proto",
     "tidings/v1/counters.proto",
     "tidings/v1/wallets.proto",

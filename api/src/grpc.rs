@@ -6,6 +6,7 @@ use axum::Router;
 use tidings_proto::{
     ClusterStatus, Page, PostRequest, Posted, ReadRequest, RouterName, StatusRequest,
     backend_server::{Backend, BackendServer},
+    backups_server::BackupsServer,
     cluster_server::{Cluster, ClusterServer},
     link::to_router::Call,
 };
@@ -19,6 +20,7 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
     let backend =
         BackendServer::from_arc(api.clone()).max_decoding_message_size(api.limits.post_bytes);
     Router::new()
+        .route_service("/tidings.v1.Backups/{method}", BackupsServer::from_arc(api.clone()))
         .route_service("/tidings.v1.Backend/{method}", backend)
         .route_service("/tidings.v1.Cluster/{method}", ClusterServer::from_arc(api.clone()))
 }

@@ -1,6 +1,7 @@
 //! The backend port, and the rules that the proxy applies to players.
 
 mod accounts;
+mod backup;
 mod boards;
 mod chat;
 mod checks;
@@ -59,6 +60,7 @@ pub struct Api {
     jwks: Option<Jwks>,
     social: Social,
     listed_boards: Listed,
+    backups: backup::Backups,
 }
 
 /// Each feature's settings.
@@ -95,6 +97,7 @@ impl Api {
             jwks: settings.jwks_url.as_ref().map(|url| Jwks::new(url, settings)).transpose()?,
             social: Social::new(settings, &namespaces, secrets)?,
             listed_boards: Listed::default(),
+            backups: backup::Backups::default(),
             routers,
             limits,
             namespaces,

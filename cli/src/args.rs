@@ -6,7 +6,8 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        cluster::Cluster, get::Get, post::Post, token::Token, wallet::Wallet, watch::Watch,
+        backup::Backup, cluster::Cluster, get::Get, post::Post, restore::Restore, token::Token,
+        wallet::Wallet, watch::Watch,
     },
     config::Config,
 };
@@ -39,6 +40,10 @@ pub enum Command {
     Token(Token),
     /// Show or verify players' wallets
     Wallet(Wallet),
+    /// Copy a whole store to a file, while it serves
+    Backup(Backup),
+    /// Make a new store from a backup
+    Restore(Restore),
     /// Show, drain or remove a cluster's routers
     Cluster(Cluster),
     /// Run only a router of a cluster

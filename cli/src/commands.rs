@@ -1,8 +1,11 @@
 //! The commands that talk to a running server.
 
+pub mod backup;
 pub mod cluster;
 pub mod get;
 pub mod post;
+mod progress;
+pub mod restore;
 pub mod token;
 pub mod wallet;
 pub mod watch;

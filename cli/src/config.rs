@@ -16,6 +16,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tidings_api::{Boards, Counters, Features, Namespaces, SocialSettings, WalletSettings};
 use tidings_proto::Limits;
+use tidings_store::CqlConfig;
 
 pub use self::{environment::Secret, log::LogLevel};
 
@@ -100,6 +101,18 @@ impl Config {
             boards: self.boards.clone(),
             social: self.social.clone(),
         }
+    }
+
+    pub fn database(&self, url: &str) -> Result<CqlConfig> {
+        let settings = self.cql.clone();
+        Ok(CqlConfig {
+            user: settings.user,
+            password: Secret::CqlPassword.read()?,
+            tls_ca_file: settings.tls_ca_file,
+            datacenter: settings.datacenter,
+            replication_factor: settings.replication_factor,
+            ..CqlConfig::from_url(url)?
+        })
     }
 
     fn check(&self) -> Result<()> {

@@ -48,6 +48,8 @@ fn run(args: Args) -> anyhow::Result<()> {
             Command::Watch(watch) => commands::watch::run(watch, &config).await,
             Command::Token(token) => commands::token::run(token, &config),
             Command::Wallet(wallet) => commands::wallet::run(wallet, &config).await,
+            Command::Backup(backup) => commands::backup::run(backup, &config).await,
+            Command::Restore(restore) => commands::restore::run(restore, &config).await,
             Command::Cluster(cluster) => commands::cluster::run(cluster, &config).await,
         }
     });

@@ -85,6 +85,7 @@ impl Server {
             OptionFuture::from(role.includes(Role::Router).then(|| Storage::open(role, config)))
                 .await
                 .transpose()?;
+        let source = storage.as_ref().map(|storage| storage.source.clone());
         let folder = DataFolder(&config.data);
         if role == Role::All {
             folder.generate(Secret::ApiKey)?;
@@ -141,6 +142,7 @@ impl Server {
                 &secrets,
                 Arc::new(SystemClock),
             )?;
+            source.iter().for_each(|source| api.offer_backups(source));
             if let Some(key) = api_key {
                 port = port.with_api(&api, &key);
             }
@@ -226,7 +228,13 @@ impl Server {
                 exit => Err(exit.into()),
             }
         };
+        let outdated = async {
+            let Some(routers) = &self.routers else { return std::future::pending().await };
+            routers.outdated().await;
+            anyhow::anyhow!(tidings_link::NEW_GENERATION)
+        };
         tokio::select! {
+            error = outdated => Err(error),
             result = announce => result,
             result = router_ends => result,
             () = self.stopping.cancelled() => Ok(()),

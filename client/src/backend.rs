@@ -1,5 +1,6 @@
 //! The backend's side: single calls over gRPC, and the publisher built on them.
 
+mod backup;
 mod batch;
 mod boards;
 mod counters;

@@ -12,7 +12,7 @@ pub mod wire;
 
 pub use link::{Link, LinkId};
 pub use ring::Ring;
-pub use routers::{Connection, Dialer, Routers, Sink};
+pub use routers::{Connection, Dialer, NEW_GENERATION, Routers, Sink};
 pub use settings::Settings;
 pub use tcp::{TcpDialer, accept};
 pub use view::{Route, View};

@@ -80,7 +80,11 @@ mod tests {
             state: state.into(),
             ..Member::default()
         };
-        Ring::new(Topology { version: 1, members: states.iter().enumerate().map(member).collect() })
+        Ring::new(Topology {
+            version: 1,
+            members: states.iter().enumerate().map(member).collect(),
+            generation: 1,
+        })
     }
 
     fn topics() -> impl Iterator<Item = String> {

@@ -20,6 +20,7 @@ use tidings_proto::{
     },
 };
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::{LinkId, View, link::Failure, pipe::Pipe, watch};
 
@@ -29,6 +30,10 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// How often it asks again meanwhile, since a router may just not have read the list yet.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
+/// Why a process ends: nothing that it holds in memory is true of the new store.
+pub const NEW_GENERATION: &str =
+    "the store has been restored or replaced since this process started; start it again";
+
 pub struct Routers {
     dialer: Box<dyn Dialer>,
     /// Addresses to ask for the router list while no router is linked.
@@ -36,6 +41,9 @@ pub struct Routers {
     view: watch::Sender<Arc<View>>,
     sink: OnceLock<Weak<dyn Sink>>,
     last_link: AtomicU64,
+    /// Of the first store that it linked to. It links to no other.
+    generation: OnceLock<u64>,
+    outdated: CancellationToken,
 }
 
 #[async_trait]
@@ -64,6 +72,8 @@ impl Routers {
             view: watch::Sender::default(),
             sink: OnceLock::new(),
             last_link: AtomicU64::new(0),
+            generation: OnceLock::new(),
+            outdated: CancellationToken::new(),
         })
     }
 
@@ -85,6 +95,11 @@ impl Routers {
 
     pub async fn linked(&self) {
         let _ = self.watch().wait_for(|view| view.links().next().is_some()).await;
+    }
+
+    /// Returns once a router of another store generation has answered. The process should end.
+    pub async fn outdated(&self) {
+        self.outdated.cancelled().await;
     }
 
     /// Succeeds once every post is stored. After an error, any of them may be.

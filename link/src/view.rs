@@ -92,7 +92,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_primary_that_has_just_started_goes_second() {
         let members = ["a", "b"].map(|name| Member { name: name.into(), ..Member::default() });
-        let ring = Arc::new(Ring::new(Topology { version: 1, members: members.into() }));
+        let ring =
+            Arc::new(Ring::new(Topology { version: 1, members: members.into(), generation: 1 }));
         let mut view = View { ring: ring.clone(), ..View::default() };
         for (owner, (id, unsettled)) in ring.owners("t").zip([(1, 5), (2, 0)]) {
             let (name, (pipe, _)) =

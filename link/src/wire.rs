@@ -18,8 +18,11 @@ use crate::{
     pipe::{self, Pipe, Receiver, Sender},
 };
 
-/// The last byte is the version of the link protocol.
-const GREETING: &[u8; 8] = b"tidings\x01";
+const GREETING: &[u8; 7] = b"tidings";
+
+/// The oldest and the newest version of the link protocol that this release speaks. A release that
+/// adds one keeps the one before, so that it links with its predecessor in a rolling upgrade.
+const VERSIONS: Versions = [1, 1];
 
 /// Far above any post or replica that the limits allow. A longer frame resets the link.
 const FRAME_BYTES: usize = 1 << 30;
@@ -27,7 +30,9 @@ const FRAME_BYTES: usize = 1 << 30;
 /// How much is read or written in one system call.
 const CHUNK_BYTES: usize = 64 << 10;
 
-type Nonce = [u8; 16];
+type Versions = [u8; 2];
+/// The versions, then a nonce.
+type Offer = [u8; 18];
 type Proof = [u8; 32];
 
 pub trait Socket: AsyncRead + AsyncWrite + Unpin + Send + 'static {}
@@ -66,38 +71,59 @@ pub async fn connect(
     secret: &Secret,
     settings: &Settings,
 ) -> io::Result<Connection<ToRouter, FromRouter>> {
-    let handshake = async {
-        if read_array(&mut socket).await? != *GREETING {
-            return Err(io::Error::other("this is not the link port of a compatible router"));
-        }
-        let (theirs, ours): (Nonce, Nonce) = (read_array(&mut socket).await?, nonce()?);
-        let proof = secret.prove(&claim("peer", theirs, ours));
-        socket.write_all(&[&ours, proof.as_ref()].concat()).await?;
-        secret.expect_proof(&mut socket, &claim("router", theirs, ours)).await
-    };
-    timeout(settings.link_timeout, handshake).await??;
+    let version = timeout(settings.link_timeout, greet(&mut socket, secret, VERSIONS)).await??;
+    tracing::trace!(version, "the link's protocol is agreed");
     Ok(stretch(socket, settings))
 }
 
-/// The router's end. It proves itself second, so that a stranger gets nothing to guess against.
+/// The router's end.
 pub async fn accept(
     mut socket: impl Socket,
     secret: &Secret,
     settings: &Settings,
 ) -> io::Result<Connection<FromRouter, ToRouter>> {
-    let handshake = async {
-        let ours = nonce()?;
-        socket.write_all(&[&GREETING[..], &ours].concat()).await?;
-        let theirs: Nonce = read_array(&mut socket).await?;
-        if let Err(error) = secret.expect_proof(&mut socket, &claim("peer", ours, theirs)).await {
-            // A wrong proof tells the other end why it is refused.
-            socket.write_all(&Proof::default()).await?;
-            return Err(error);
-        }
-        socket.write_all(secret.prove(&claim("router", ours, theirs)).as_ref()).await
-    };
-    timeout(settings.link_timeout, handshake).await??;
+    timeout(settings.link_timeout, welcome(&mut socket, secret, VERSIONS)).await??;
     Ok(stretch(socket, settings))
+}
+
+/// Returns the version to speak. The proofs cover both offers, so nobody between can lower it.
+async fn greet(socket: &mut impl Socket, secret: &Secret, versions: Versions) -> io::Result<u8> {
+    if read_array(socket).await? != *GREETING {
+        return Err(io::Error::other("this is not the link port of a router"));
+    }
+    let (theirs, ours) = (read_array(socket).await?, offer(versions)?);
+    let proof = secret.prove(&claim("peer", theirs, ours));
+    socket.write_all(&[&ours, proof.as_ref()].concat()).await?;
+    socket.flush().await?;
+    secret.expect_proof(socket, &claim("router", theirs, ours)).await?;
+    agree(ours, theirs)
+}
+
+/// The router proves itself second, so that a stranger gets nothing to guess against.
+async fn welcome(socket: &mut impl Socket, secret: &Secret, versions: Versions) -> io::Result<u8> {
+    let ours = offer(versions)?;
+    socket.write_all(&[&GREETING[..], &ours].concat()).await?;
+    socket.flush().await?;
+    let theirs = read_array(socket).await?;
+    let verdict = secret.expect_proof(socket, &claim("peer", ours, theirs)).await;
+    let proof = secret.prove(&claim("router", ours, theirs));
+    // A wrong proof tells the other end why it is refused.
+    socket
+        .write_all(if verdict.is_ok() { proof.as_ref() } else { &[0; size_of::<Proof>()] })
+        .await?;
+    socket.flush().await?;
+    verdict.and_then(|()| agree(ours, theirs))
+}
+
+fn agree([oldest, newest, ..]: Offer, [their_oldest, their_newest, ..]: Offer) -> io::Result<u8> {
+    let version = newest.min(their_newest);
+    if version < oldest.max(their_oldest) {
+        return Err(io::Error::other(format!(
+            "the other end speaks link versions {their_oldest} to {their_newest}, and this release \
+             {oldest} to {newest}; upgrade one release at a time"
+        )));
+    }
+    Ok(version)
 }
 
 fn stretch<Out, In>(socket: impl Socket, settings: &Settings) -> Connection<Out, In>
@@ -172,14 +198,15 @@ async fn write_frames<T: Message>(
     }
 }
 
-fn claim(role: &str, routers: Nonce, peers: Nonce) -> Vec<u8> {
+fn claim(role: &str, routers: Offer, peers: Offer) -> Vec<u8> {
     [role.as_bytes(), &routers, &peers].concat()
 }
 
-fn nonce() -> io::Result<Nonce> {
-    let mut nonce = Nonce::default();
-    rand::fill(&mut nonce).map_err(io::Error::other)?;
-    Ok(nonce)
+fn offer(versions: Versions) -> io::Result<Offer> {
+    let mut offer = Offer::default();
+    rand::fill(&mut offer).map_err(io::Error::other)?;
+    offer[..2].copy_from_slice(&versions);
+    Ok(offer)
 }
 
 async fn read_array<const N: usize>(socket: &mut impl Socket) -> io::Result<[u8; N]> {
@@ -210,6 +237,20 @@ mod tests {
         let (peer, router) = link("one", "other").await;
         for error in [peer.err(), router.err()] {
             assert!(error.unwrap().to_string().contains("different link secret"));
+        }
+    }
+
+    #[tokio::test]
+    async fn releases_speak_the_newest_version_that_they_share() {
+        let secret = Secret::new("same");
+        let cases = [([1, 1], [1, 2], Some(1)), ([1, 3], [2, 4], Some(3)), ([1, 1], [2, 3], None)];
+        for (a, b, expected) in cases.into_iter().flat_map(|(a, b, v)| [(a, b, v), (b, a, v)]) {
+            let (mut near, mut far) = duplex(64);
+            let ends = tokio::join!(greet(&mut near, &secret, a), welcome(&mut far, &secret, b));
+            for end in <[_; 2]>::from(ends) {
+                assert_eq!(end.as_ref().ok(), expected.as_ref());
+                assert!(end.err().is_none_or(|error| error.to_string().contains("2 to 3")));
+            }
         }
     }
 

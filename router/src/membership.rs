@@ -32,6 +32,8 @@ pub enum Exit {
         "router {0} runs with a different link secret (by default, the API key); give all the same"
     )]
     OtherSecret(String),
+    #[error("{}", tidings_link::NEW_GENERATION)]
+    NewGeneration,
 }
 
 #[derive(Debug, PartialEq)]
@@ -45,7 +47,8 @@ pub(crate) struct Membership {
     me: Member,
     lease: Duration,
     settle: Duration,
-    has_joined: bool,
+    /// Of the store that it has joined.
+    generation: Option<u64>,
     /// Until then, writes of the process whose seat it took may land.
     heir_until: Option<Instant>,
     drained: bool,
@@ -69,7 +72,7 @@ impl Membership {
             me,
             lease,
             settle,
-            has_joined: false,
+            generation: None,
             heir_until: None,
             drained: false,
             exit: None,
@@ -97,7 +100,7 @@ impl Membership {
             self.sightings.insert(member.name.clone(), sighting);
         }
         if let Some(seat) = self.seat(topology) {
-            self.has_joined = true;
+            self.generation.get_or_insert(topology.generation);
             match topology.members[seat].state() {
                 Draining | Drained => self.drained = true,
                 Removing | Removed => drop(self.exit.get_or_insert(Exit::Removed)),
@@ -110,6 +113,9 @@ impl Membership {
 
     /// `idle` says that no write is under way, and must be taken after the fence is in place.
     pub fn decide(&self, topology: &Topology, idle: bool, now: Instant) -> Step {
+        if self.generation.is_some_and(|joined| joined != topology.generation) {
+            return Step::Stop(Exit::NewGeneration);
+        }
         // Proxies read again for late writes only while their router has a seat.
         let idle = idle && self.heir_until.is_none_or(|until| until <= now);
         let own = match self.seat(topology) {
@@ -160,7 +166,7 @@ impl Membership {
             return Step::Stop(exit.clone());
         }
         let namesake = topology.members.iter().find(|member| member.name == self.me.name);
-        if namesake.is_some() && self.has_joined {
+        if namesake.is_some() && self.generation.is_some() {
             return Step::Stop(Exit::Replaced);
         }
         let foreign = |member: &&Member| {
@@ -235,7 +241,8 @@ fn propose(topology: &Topology, member: &Member, state: Option<RouterState>) -> 
         topology.members.iter().filter(|other| other.name != member.name).cloned().collect();
     members.extend(state.map(|state| Member { state: state.into(), ..member.clone() }));
     members.sort_by(|a, b| a.name.cmp(&b.name));
-    Step::Propose(Topology { version: topology.version + 1, members })
+    let generation = if topology.version == 0 { member.epoch } else { topology.generation };
+    Step::Propose(Topology { version: topology.version + 1, members, generation })
 }
 
 #[cfg(test)]

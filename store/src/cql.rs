@@ -1,11 +1,13 @@
 //! The store of a cluster, on ScyllaDB or Cassandra. docs/database.md describes its tables.
 
+mod backup;
 mod bounds;
 mod config;
 mod connection;
 mod journal;
 mod layout;
 mod pages;
+mod purpose;
 mod read;
 mod registry;
 mod replication;
@@ -30,9 +32,11 @@ use tidings_proto::{
 };
 
 pub use self::config::CqlConfig;
+pub(crate) use self::layout::fits;
 use self::{
     bounds::KnownBounds,
     connection::{Connection, Dialer},
+    purpose::Purpose,
     statements::Statements,
 };
 use crate::{Store, StoreError};
@@ -45,6 +49,8 @@ pub struct CqlStore {
     statements: Statements,
     known_bounds: KnownBounds,
     deletions: journal::Deletions,
+    flags: backup::Flags,
+    purpose: Purpose,
     retention: Duration,
     clock: Arc<dyn Clock>,
     rows_read: AtomicU64,
@@ -72,13 +78,42 @@ impl CqlStore {
         marker_retention: Duration,
         clock: Arc<dyn Clock>,
     ) -> Result<Self, CqlError> {
+        Self::open(Purpose::Serve, config, marker_retention, clock).await
+    }
+
+    /// Refuses a keyspace that holds no store.
+    pub async fn connect_for_backup(
+        config: &CqlConfig,
+        marker_retention: Duration,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, CqlError> {
+        Self::open(Purpose::Backup, config, marker_retention, clock).await
+    }
+
+    /// Refuses a keyspace that a server or another restore has opened.
+    pub async fn connect_for_restore(
+        config: &CqlConfig,
+        marker_retention: Duration,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, CqlError> {
+        Self::open(Purpose::restore(), config, marker_retention, clock).await
+    }
+
+    async fn open(
+        purpose: Purpose,
+        config: &CqlConfig,
+        retention: Duration,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, CqlError> {
         let dialer = Dialer::new(config)?;
-        let schema = schema::ensure(&dialer.dial().await?, config, marker_retention).await?;
+        let schema = schema::ensure(&dialer.dial().await?, config, retention, purpose).await?;
         Ok(Self {
             connection: Connection::open(dialer.within(schema.datacenter)).await?,
             statements: schema.statements,
             known_bounds: KnownBounds::default(),
             deletions: journal::Deletions::default(),
+            flags: backup::Flags::default(),
+            purpose,
             retention: schema.retention,
             clock,
             rows_read: AtomicU64::new(0),
@@ -100,7 +135,8 @@ impl CqlStore {
 #[async_trait]
 impl Store for CqlStore {
     async fn write(&self, post: Arc<Post>) -> Result<(), StoreError> {
-        write::write(self, &post).await
+        write::write(self, &post).await?;
+        backup::log_post(self, &post).await
     }
 
     async fn read(&self, query: &Query) -> Result<Slice, StoreError> {
@@ -116,4 +152,9 @@ impl CqlError {
     fn database(doing: &str, cause: impl std::fmt::Display) -> Self {
         Self::Database(format!("cannot {doing}: {cause}"))
     }
+}
+
+/// fastrand seeds itself from the time and the thread, which two hosts can share.
+fn random() -> i64 {
+    std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0).cast_signed()
 }

@@ -8,6 +8,7 @@
 //! `index` keyspace lists those names, values apart from markers, and changes only when a cell
 //! appears, dies or is purged.
 
+mod backup;
 mod edit;
 mod engine;
 mod folder;
@@ -56,6 +57,7 @@ const READERS: usize = 32;
 
 /// Dropping it finishes the posts that are queued, and blocks until its threads have ended.
 pub struct EmbeddedStore {
+    dir: Arc<Path>,
     shared: Arc<Shared>,
     queue_room: Arc<Semaphore>,
     readers: Arc<Semaphore>,
@@ -84,6 +86,24 @@ impl EmbeddedStore {
         marker_retention: Duration,
         clock: Arc<dyn Clock>,
     ) -> Result<Self, OpenError> {
+        Self::start(Folder::claim(dir)?, marker_retention, clock)
+    }
+
+    /// An empty store to restore into. It refuses a folder that holds a store.
+    pub fn open_for_restore(
+        dir: &Path,
+        marker_retention: Duration,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, OpenError> {
+        Self::start(Folder::claim_for_restore(dir)?, marker_retention, clock)
+    }
+
+    fn start(
+        folder: Folder,
+        marker_retention: Duration,
+        clock: Arc<dyn Clock>,
+    ) -> Result<Self, OpenError> {
+        let dir = Arc::<Path>::from(folder.path());
         let shared = Arc::new(Shared {
             clock,
             marker_retention: micros(marker_retention),
@@ -92,13 +112,14 @@ impl EmbeddedStore {
             are_lookups_slow: AtomicBool::default(),
             has_scan_crawled: AtomicBool::default(),
         });
-        let writer = Writer::open(Folder::claim(dir)?, shared.clone())?;
+        let writer = Writer::open(folder, shared.clone())?;
         let (jobs, queue) = mpsc::sync_channel(QUEUE_POSTS);
         let thread = thread::Builder::new()
             .name("tidings-store".into())
             .spawn(move || writer.run(&queue))
-            .map_err(|error| OpenError::io(dir, error))?;
+            .map_err(|error| OpenError::io(&dir, error))?;
         Ok(Self {
+            dir,
             shared,
             queue_room: Arc::new(Semaphore::new(QUEUE_BYTES)),
             readers: Arc::new(Semaphore::new(READERS)),

@@ -1,5 +1,6 @@
 //! Where Tidings keeps cells: one trait, an embedded backend and a CQL one.
 
+pub mod backup;
 mod cql;
 mod embedded;
 mod journal;

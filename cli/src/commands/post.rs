@@ -1,7 +1,6 @@
 //! `tidings post`
 
 mod lines;
-mod progress;
 
 use std::{
     fs::File,
@@ -15,11 +14,8 @@ use tidings_client::{Publisher, PublisherOptions};
 use tidings_proto::{Error, Limits};
 use tokio::sync::mpsc;
 
-use self::{
-    lines::{Batch, Batches},
-    progress::Progress,
-};
-use super::BackendFlags;
+use self::lines::{Batch, Batches};
+use super::{BackendFlags, progress::Progress};
 use crate::{
     config::Config,
     output::{count, print, print_json},
@@ -59,7 +55,7 @@ pub async fn run(post: Post, config: &Config) -> Result<()> {
     let mut stored =
         std::pin::pin!(enqueued.map(async |batch| batch?.await).buffered(BATCHES_IN_FLIGHT));
 
-    let mut progress = Progress::new("posted", total);
+    let mut progress = Progress::new("posted", total, "events");
     while let Some(result) = stored.next().await {
         let done = progress.done();
         progress
@@ -87,7 +83,7 @@ fn open(path: &Path, limits: &Limits) -> Result<(Box<dyn Read + Send>, Option<u6
     if !metadata.is_file() {
         return Ok((Box::new(file), None));
     }
-    let mut progress = Progress::new("checked", None);
+    let mut progress = Progress::new("checked", None, "events");
     for batch in Batches::new(&file, limits.clone()) {
         let batch =
             batch.map_err(|error| anyhow!("{}, {error:#}; nothing was posted", path.display()))?;

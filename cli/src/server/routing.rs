@@ -10,13 +10,13 @@ use futures_util::future::OptionFuture;
 use tidings_link::wire;
 use tidings_proto::{SystemClock, link::Member};
 use tidings_router::{Exit, Router, SoloRegistry};
-use tidings_store::{CqlConfig, CqlStore, EmbeddedStore, JournalStore, Registry, Store};
+use tidings_store::{CqlStore, EmbeddedStore, JournalStore, Registry, Store, backup::Source};
 use tokio::{net::TcpListener, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use super::{Role, bind, system};
 use crate::{
-    config::{Config, DEFAULT_LINK_PORT, Secret},
+    config::{Config, DEFAULT_LINK_PORT},
     data_folder::DataFolder,
 };
 
@@ -26,6 +26,7 @@ const SOLO: &str = "embedded";
 pub struct Storage {
     store: Arc<dyn Store>,
     journals: Arc<dyn JournalStore>,
+    pub source: Arc<dyn Source>,
     /// `None` for the embedded store, which no other router shares.
     registry: Option<Arc<dyn Registry>>,
 }
@@ -54,19 +55,21 @@ impl Storage {
             folder.create()?;
             let store = EmbeddedStore::open(&folder.store(), config.marker_retention, clock)?;
             let store = Arc::new(store);
-            return Ok(Self { store: store.clone(), journals: store, registry: None });
+            return Ok(Self {
+                store: store.clone(),
+                journals: store.clone(),
+                source: store,
+                registry: None,
+            });
         };
-        let settings = config.cql.clone();
-        let cql = CqlConfig {
-            user: settings.user,
-            password: Secret::CqlPassword.read()?,
-            tls_ca_file: settings.tls_ca_file,
-            datacenter: settings.datacenter,
-            replication_factor: settings.replication_factor,
-            ..CqlConfig::from_url(url)?
-        };
+        let cql = config.database(url)?;
         let store = Arc::new(CqlStore::connect(&cql, config.marker_retention, clock).await?);
-        Ok(Self { store: store.clone(), journals: store.clone(), registry: Some(store) })
+        Ok(Self {
+            store: store.clone(),
+            journals: store.clone(),
+            source: store.clone(),
+            registry: Some(store),
+        })
     }
 }
 

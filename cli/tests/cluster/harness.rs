@@ -63,7 +63,7 @@ impl Cluster {
     pub fn owners(&self, topic: &str) -> [usize; 2] {
         let member = |router: &Router| Member { name: router.name.clone(), ..Member::default() };
         let members = self.routers.iter().map(member).collect();
-        let owners = Ring::new(Topology { version: 1, members }).owners(topic);
+        let owners = Ring::new(Topology { version: 1, members, generation: 1 }).owners(topic);
         Vec::from_iter(owners).try_into().unwrap()
     }
 

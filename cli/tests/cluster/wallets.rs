@@ -153,8 +153,11 @@ impl Site {
         let apis = [api, start("api").await];
 
         let member = |name: &String| Member { name: name.clone(), ..Member::default() };
-        let ring =
-            Ring::new(Topology { version: 1, members: [&gate.address, &other].map(member).into() });
+        let ring = Ring::new(Topology {
+            version: 1,
+            members: [&gate.address, &other].map(member).into(),
+            generation: 1,
+        });
         let is_its = |player: &String| ring.owners(&format!("wallet:{player}")).next() == Some(0);
         let player = (0..1000).map(|n| format!("ann{n}")).find(is_its).unwrap();
         let (token, topics) = (token(&player, &[], &[]), [format!("wallet:{player}")]);

@@ -12,7 +12,7 @@ use tidings_proto::link::{FromRouter, Hello, ToRouter, Topology, from_router::Bo
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Connection, Routers};
+use super::{Connection, NEW_GENERATION, Routers};
 use crate::{Link, LinkId, Ring, View, pipe::Pipe, view::Contact};
 
 const REDIAL_INTERVAL: Duration = Duration::from_millis(200);
@@ -82,8 +82,8 @@ impl Routers {
             for FromRouter { id, body } in batch.drain(..) {
                 match (body, &linked) {
                     (Some(Body::Hello(hello)), None) => {
+                        self.learn(hello.topology.clone().unwrap_or_default())?;
                         self.note_trouble(address, None);
-                        self.learn(hello.topology.clone().unwrap_or_default());
                         if name != Some(&hello.name) {
                             return Ok(());
                         }
@@ -92,7 +92,7 @@ impl Routers {
                     (Some(Body::Refused(refused)), None) => {
                         return Err(io::Error::other(format!("it {}", refused.reason)));
                     }
-                    (Some(Body::Topology(topology)), _) => self.learn(topology),
+                    (Some(Body::Topology(topology)), _) => self.learn(topology)?,
                     (Some(Body::Delivery(delivery)), Some(linked)) => {
                         if let Some(sink) = &sink {
                             sink.deliver(linked.link.id(), delivery);
@@ -108,9 +108,13 @@ impl Routers {
         Ok(())
     }
 
-    fn learn(&self, topology: Topology) {
+    fn learn(&self, topology: Topology) -> io::Result<()> {
+        if *self.generation.get_or_init(|| topology.generation) != topology.generation {
+            self.outdated.cancel();
+            return Err(io::Error::other(NEW_GENERATION));
+        }
         self.view.send_if_modified(|view| {
-            // With no link left, an older list may be that of a cluster started afresh.
+            // With no link left, an older list may be that of a keyspace put back from a snapshot.
             let afresh = view.links().next().is_none() && topology != *view.ring.topology();
             let adopt = afresh || topology.version > view.version();
             if adopt {
@@ -124,6 +128,7 @@ impl Routers {
             }
             adopt
         });
+        Ok(())
     }
 
     /// Logs a trouble once, and its end.

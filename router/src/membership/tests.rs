@@ -157,3 +157,14 @@ fn a_restarted_router_keeps_its_seat_until_the_dead_ones_writes_have_landed() {
     cluster.now += SECOND;
     assert_eq!(cluster.round(&mut b, true), Some(Exit::Left));
 }
+
+#[test]
+fn a_router_stops_when_its_store_is_replaced() {
+    let mut cluster = Cluster::new();
+    let (mut a, mut b) = cluster.settled_pair();
+    cluster.topology = Topology::default();
+    assert_eq!(cluster.round(&mut a, true), Some(Exit::NewGeneration));
+    let mut again = cluster.router("a", "");
+    cluster.run(1, &mut [&mut again]);
+    assert_eq!(cluster.round(&mut b, true), Some(Exit::NewGeneration));
+}

@@ -21,10 +21,14 @@ use parking_lot::Mutex;
 use prost::{Message, bytes::Bytes};
 use tokio::task::JoinSet;
 
-pub(super) use self::statements::{JournalStatements, TABLES};
-use self::{head::Head, part::Part};
+pub(super) use self::{
+    head::Head,
+    part::{Part, copy},
+    statements::{JournalStatements, TABLES},
+};
 use super::{
     CqlStore,
+    backup::log_entry,
     pages::Pages,
     retry::{BUDGET, read_failed, retry, unreadable},
 };
@@ -61,7 +65,8 @@ impl JournalStore for CqlStore {
         if !head::advance(self, journal, head).await? {
             return Ok(false);
         }
-        let copied = part::copy(self, journal, head.number, &parts).await;
+        log_entry(self, journal, head.number, &parts).await?;
+        let copied = copy(self, journal, head.number, &parts).await;
         copied.map_err(|error| StoreError::Unknown(error.to_string()))?;
         self.unstage(journal, head.number).await;
         Ok(true)
@@ -88,17 +93,21 @@ impl CqlStore {
     }
 
     /// Parts that vanish meanwhile were deleted by someone who had copied them all.
-    async fn finish_for_writer(&self, journal: &str, head: Head) -> Result<(), StoreError> {
+    pub(super) async fn finish_for_writer(
+        &self,
+        journal: &str,
+        head: Head,
+    ) -> Result<(), StoreError> {
         let mut pages = Pages::new(self, &self.statements.journals.staged, (journal, head.tag));
-        let mut was_staged = false;
+        let mut parts = Vec::new();
         while !pages.is_done() {
-            let page: Vec<(Bytes,)> = pages.next(PAGE_PARTS).await?;
-            let parts = page.into_iter().map(|(part,)| Part::decode(part).map_err(unreadable));
-            let parts = parts.collect::<Result<Vec<_>, _>>()?;
-            part::copy(self, journal, head.number, &parts).await?;
-            was_staged |= !parts.is_empty();
+            for (part,) in pages.next::<(Bytes,)>(PAGE_PARTS).await? {
+                parts.push(Part::decode(part).map_err(unreadable)?);
+            }
         }
-        if was_staged {
+        if !parts.is_empty() {
+            log_entry(self, journal, head.number, &parts).await?;
+            copy(self, journal, head.number, &parts).await?;
             self.unstage(journal, head.number).await;
         }
         Ok(())
@@ -126,7 +135,7 @@ impl CqlStore {
 }
 
 /// The results come in any order.
-async fn each<T>(
+pub(super) async fn each<T>(
     requests: Vec<impl Future<Output = Result<T, StoreError>>>,
 ) -> Result<Vec<T>, StoreError> {
     stream::iter(requests).buffer_unordered(REQUESTS).try_collect().await

@@ -1,6 +1,6 @@
 //! Fetching the rows of a `SELECT`, a page at a time.
 
-use std::{ops::ControlFlow, sync::atomic::Ordering, time::Duration};
+use std::{sync::atomic::Ordering, time::Duration};
 
 use scylla::{
     deserialize::row::DeserializeRow, response::PagingState, serialize::row::SerializeRow,
@@ -45,12 +45,13 @@ impl<'a, V: SerializeRow + Sync> Pages<'a, V> {
     }
 
     /// Returns up to `rows` more, and none only at the end: ScyllaDB's empty pages are passed over.
+    /// After a failed request it can be called again.
     pub async fn next<R>(&mut self, rows: usize) -> Result<Vec<R>, StoreError>
     where
         R: for<'f> DeserializeRow<'f, 'f>,
     {
         self.statement.set_page_size(rows.clamp(1, PAGE_ROWS) as i32);
-        while let Some(state) = self.next.take() {
+        while let Some(state) = self.next.clone() {
             let session = self.store.connection.session();
             let fetch =
                 || session.execute_single_page(&self.statement, &self.values, state.clone());
@@ -63,17 +64,13 @@ impl<'a, V: SerializeRow + Sync> Pages<'a, V> {
                 retry(BUDGET, fetch).await
             };
             let (result, more) = answer.map_err(read_failed)?;
-            if let ControlFlow::Continue(next) = more.into_paging_control_flow() {
-                self.next = Some(next);
-            }
             let page = result.into_rows_result().map_err(unreadable)?;
-            if page.rows_num() > 0 {
-                self.store.rows_read.fetch_add(page.rows_num() as u64, Ordering::Relaxed);
-                return page
-                    .rows()
-                    .map_err(unreadable)?
-                    .map(|row| row.map_err(unreadable))
-                    .collect();
+            let rows = page.rows().map_err(unreadable)?.map(|row| row.map_err(unreadable));
+            let rows: Vec<R> = rows.collect::<Result<_, _>>()?;
+            self.next = more.into_paging_control_flow().continue_value();
+            if !rows.is_empty() {
+                self.store.rows_read.fetch_add(rows.len() as u64, Ordering::Relaxed);
+                return Ok(rows);
             }
         }
         Ok(Vec::new())

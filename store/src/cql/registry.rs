@@ -42,8 +42,14 @@ impl Registry for CqlStore {
 
     async fn renew_lease(&self, router: &str, lease: &Lease) -> Result<(), StoreError> {
         let (session, values) = (self.connection.session(), (lease.encode_to_vec(), ID, router));
-        retry(BUDGET, || session.execute_unpaged(&self.statements.renew_lease, &values)).await?;
-        Ok(())
+        let renew =
+            retry(BUDGET, || session.execute_unpaged(&self.statements.renew_lease, &values));
+        let spare_writes_a_read = async {
+            if !self.flags.is_being_read() {
+                let _ = self.flags.read(self).await;
+            }
+        };
+        tokio::join!(renew, spare_writes_a_read).0.map(drop)
     }
 
     async fn leases(&self) -> Result<Vec<(String, Lease)>, StoreError> {

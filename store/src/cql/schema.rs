@@ -9,15 +9,16 @@ use scylla::{
 };
 
 use super::{
-    CqlConfig, CqlError, journal,
+    CqlConfig, CqlError, backup, journal,
     layout::MAX_TTL_SECONDS,
+    purpose::Purpose,
     registry::LEASE_TTL_SECONDS,
     replication::Placement,
     retry::{BUDGET, retry},
     statements::Statements,
 };
 
-const FORMAT_VERSION: i32 = 1;
+pub const FORMAT_VERSION: i32 = 1;
 
 /// A table that another server is creating is listed a moment before it can be used.
 const ATTEMPTS: u32 = 20;
@@ -34,9 +35,10 @@ pub async fn ensure(
     session: &Session,
     config: &CqlConfig,
     retention: Duration,
+    purpose: Purpose,
 ) -> Result<Schema, CqlError> {
     let placement = Placement::new(&session.get_cluster_state(), config)?;
-    let setup = Setup { session, keyspace: &config.keyspace, placement: &placement };
+    let setup = Setup { session, keyspace: &config.keyspace, placement: &placement, purpose };
     for _ in 1..ATTEMPTS {
         match setup.run(retention).await {
             Err(CqlError::Database(cause)) => tracing::debug!(cause, "the keyspace is not ready"),
@@ -51,10 +53,17 @@ struct Setup<'a> {
     session: &'a Session,
     keyspace: &'a str,
     placement: &'a Placement,
+    purpose: Purpose,
 }
 
 impl Setup<'_> {
     async fn run(&self, retention: Duration) -> Result<Schema, CqlError> {
+        let cluster = self.session.get_cluster_state();
+        let tables = cluster.get_keyspace(self.keyspace).map(|found| &found.tables);
+        if self.purpose == Purpose::Backup && !tables.is_some_and(|all| all.contains_key("format"))
+        {
+            self.purpose.check(self.keyspace, &[])?;
+        }
         self.keyspace().await?;
         self.format().await?;
         Ok(Schema {
@@ -65,7 +74,7 @@ impl Setup<'_> {
     }
 
     async fn keyspace(&self) -> Result<(), CqlError> {
-        let Self { session, keyspace, placement } = self;
+        let Self { session, keyspace, placement, .. } = self;
         if session.get_cluster_state().get_keyspace(keyspace).is_none() {
             let replication = placement.to_cql();
             self.create(format!(
@@ -85,21 +94,28 @@ impl Setup<'_> {
         self.table("format", "(version int PRIMARY KEY)").await?;
         let select = format!("SELECT version FROM \"{keyspace}\".format");
         let mut versions = self.numbers(&select).await?;
-        if versions.is_empty() {
-            let insert =
-                format!("INSERT INTO \"{keyspace}\".format (version) VALUES ({FORMAT_VERSION})");
-            retry(BUDGET, || self.session.query_unpaged(insert.as_str(), ()))
-                .await
-                .map_err(|error| CqlError::database("record the format", error))?;
+        if versions.is_empty() && self.purpose != Purpose::Backup {
+            let version = self.purpose.format();
+            let insert = format!(
+                "INSERT INTO \"{keyspace}\".format (version) VALUES ({version}) USING TIMESTAMP 0"
+            );
+            self.record_format(&insert).await?;
             versions = self.numbers(&select).await?;
         }
-        match versions.into_iter().find(|&version| version != FORMAT_VERSION) {
-            None => Ok(()),
-            Some(other) => Err(CqlError::Keyspace(format!(
-                "keyspace {keyspace} is in format {other}, and this release of Tidings reads only \
-                 format {FORMAT_VERSION}"
-            ))),
+        let verdict = self.purpose.check(keyspace, &versions);
+        // A restore that lost a race for the keyspace must not shut out the winner.
+        if let (Err(_), Purpose::Restore(mark)) = (&verdict, self.purpose)
+            && versions.contains(&mark)
+        {
+            let delete = format!("DELETE FROM \"{keyspace}\".format WHERE version = {mark}");
+            self.record_format(&delete).await?;
         }
+        verdict
+    }
+
+    async fn record_format(&self, cql: &str) -> Result<(), CqlError> {
+        let result = retry(BUDGET, || self.session.query_unpaged(cql, ())).await;
+        result.map(drop).map_err(|error| CqlError::database("record the format", error))
     }
 
     async fn tables(&self, retention: Duration) -> Result<Duration, CqlError> {
@@ -115,6 +131,9 @@ impl Setup<'_> {
         self.table("leases", &format!("{leases} WITH {options}")).await?;
         for (name, columns) in journal::TABLES {
             self.table(name, &format!("{columns} WITH {}", self.keep_tombstones(grace))).await?;
+        }
+        for (name, columns) in backup::TABLES {
+            self.table(name, &format!("{columns} WITH {options}")).await?;
         }
 
         let select = format!(

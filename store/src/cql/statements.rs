@@ -2,7 +2,9 @@
 
 use scylla::{client::session::Session, statement::prepared::PreparedStatement};
 
-use super::{CqlError, journal::JournalStatements, registry::LEASE_TTL_SECONDS};
+use super::{
+    CqlError, backup::BackupStatements, journal::JournalStatements, registry::LEASE_TTL_SECONDS,
+};
 
 pub struct Statements {
     pub put_lasting: PreparedStatement,
@@ -28,6 +30,7 @@ pub struct Statements {
     pub leases: PreparedStatement,
 
     pub journals: JournalStatements,
+    pub backups: BackupStatements,
 }
 
 impl Statements {
@@ -97,6 +100,7 @@ impl Statements {
             leases: prepare(format!("SELECT router, lease FROM {leases} WHERE id = ?")).await?,
 
             journals: JournalStatements::prepare(session, keyspace).await?,
+            backups: BackupStatements::prepare(session, keyspace).await?,
         })
     }
 }

@@ -60,6 +60,12 @@ pub(super) struct View {
     engine: Arc<Engine>,
 }
 
+/// A keyspace as of one moment.
+pub(super) struct Whole {
+    entries: fjall::Iter,
+    _open: Arc<Engine>,
+}
+
 /// An entry of one of the index's lists.
 pub(super) struct Entry(UserKey);
 
@@ -181,6 +187,13 @@ impl View {
         self.snapshot.range(&self.engine.rows, names)
     }
 
+    /// Every record and every row. Unlike the view, these keep no later memtable in memory.
+    pub fn everything(&self) -> (Whole, Whole) {
+        let whole =
+            |keyspace| Whole { entries: self.snapshot.iter(keyspace), _open: self.engine.clone() };
+        (whole(&self.engine.records), whole(&self.engine.rows))
+    }
+
     /// A summary or the ledger, which is all zeros until it is first written.
     pub fn figures<M: Message + Default>(&self, name: &[u8]) -> Result<M, Fault> {
         let bytes = self.snapshot.get(&self.engine.records, name)?;
@@ -202,6 +215,14 @@ impl View {
             let entry = if descending { entries.next_back() } else { entries.next() }?;
             Some(entry.key().map(Entry).map_err(Fault::from))
         })
+    }
+}
+
+impl Iterator for Whole {
+    type Item = fjall::Guard;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.entries.next()
     }
 }
 

@@ -20,6 +20,7 @@ use tidings_proto::Micros;
 pub(super) use self::{
     append::{Append, Appender},
     expiry::{DeadRows, ExpiryFilter},
+    layout::to_item,
 };
 use super::{
     EmbeddedStore,

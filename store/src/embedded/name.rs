@@ -60,9 +60,7 @@ pub(super) fn of_cell(topic: &str, cell: &Cell) -> Name {
 
 /// The cell that a name stands for, with only its key, field and scope set.
 pub(super) fn to_cell(name: &[u8]) -> Result<Cell, Fault> {
-    let mut parts = name.split(|&byte| byte == 0).skip(1).map(|part| {
-        String::from_utf8(part.iter().map(|byte| byte - 1).collect()).map_err(|_| Fault::Damaged)
-    });
+    let mut parts = name.split(|&byte| byte == 0).skip(1).map(text);
     let key = parts.next().ok_or(Fault::Damaged)??;
     let (scope, field) = match parts.next().transpose()? {
         None => (Scope::Topic, String::new()),
@@ -70,6 +68,12 @@ pub(super) fn to_cell(name: &[u8]) -> Result<Cell, Fault> {
         Some(field) => (Scope::Field, field),
     };
     Ok(Cell { key, field, scope: scope.into(), ..Cell::default() })
+}
+
+/// `None` unless it names a cell or a marker.
+pub(super) fn topic_of(name: &[u8]) -> Result<Option<String>, Fault> {
+    let topic = summary_of(name);
+    (topic != name && name != DEAD_ROWS).then(|| text(topic)).transpose()
 }
 
 /// The names of the markers that could cover this one: its topic's, then its key's.
@@ -102,6 +106,10 @@ pub(super) fn due(at: Micros, name: &[u8]) -> Vec<u8> {
 
 pub(super) fn from_due(entry: &[u8]) -> Result<&[u8], Fault> {
     entry.get(size_of::<Micros>()..).ok_or(Fault::Damaged)
+}
+
+fn text(part: &[u8]) -> Result<String, Fault> {
+    String::from_utf8(part.iter().map(|byte| byte - 1).collect()).map_err(|_| Fault::Damaged)
 }
 
 fn join(parts: &[&str]) -> Name {

@@ -7,6 +7,8 @@ use prost::{
 };
 use tidings_proto::Micros;
 
+use crate::{Row, RowKey};
+
 pub fn push(stored: &mut Vec<u8>, value: &[u8], expires_at: Option<Micros>) {
     encode_varint(expires_at.map_or(0, |at| at.max(1)), stored);
     stored.extend_from_slice(value);
@@ -25,4 +27,10 @@ pub fn live(mut stored: &[u8], now: Micros) -> Result<Option<Bytes>, DecodeError
     let is_live = !has_expired(stored, now);
     decode_varint(&mut stored)?;
     Ok(is_live.then(|| Bytes::copy_from_slice(stored)))
+}
+
+/// Expired or not. Nothing stored is a deletion.
+pub fn to_row(key: RowKey, stored: &[u8]) -> Result<Row, DecodeError> {
+    let value = if stored.is_empty() { None } else { live(stored, 0)? };
+    Ok(Row { key, value, expires_at: expiry(stored) })
 }

@@ -12,6 +12,7 @@
 //! Each case calls `open` with a clock of its own, which starts at the real time, and drops the
 //! second value after the store. Topic names never repeat, so cases and runs may share a database.
 
+pub mod backups;
 pub mod deletion;
 pub mod expiry;
 pub mod journals;

@@ -1,5 +1,6 @@
 //! The CQL store, on the real database that TIDINGS_TEST_CQL names.
 
+mod backups;
 #[path = "../conformance/mod.rs"]
 mod conformance;
 mod database;

@@ -7,7 +7,11 @@ use tidings_store::{Registry, StoreError};
 use crate::database::{subject, until};
 
 fn list(version: u64, name: &str) -> Topology {
-    Topology { version, members: vec![Member { name: name.into(), ..Member::default() }] }
+    Topology {
+        version,
+        members: vec![Member { name: name.into(), ..Member::default() }],
+        generation: 1,
+    }
 }
 
 #[tokio::test]

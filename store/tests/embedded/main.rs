@@ -1,6 +1,7 @@
 //! The embedded store, in real folders and real processes.
 
 mod agreement;
+mod backups;
 mod child;
 #[path = "../conformance/mod.rs"]
 mod conformance;

@@ -1,4 +1,4 @@
-//! A journal's row in `journal_heads`, which only Paxos reads and writes.
+//! A journal's row in `journal_heads`, which servers read and write only by Paxos.
 
 use tokio::time::Instant;
 
@@ -7,6 +7,7 @@ use crate::{
     cql::{
         CqlStore,
         pages::Pages,
+        random,
         retry::{BUDGET, once, was_applied},
     },
 };
@@ -23,9 +24,7 @@ pub struct Head {
 
 impl Head {
     pub fn new(number: u64) -> Self {
-        // fastrand seeds itself from the time and the thread, which two hosts can share.
-        let tag = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), number);
-        Self { number, tag: tag.cast_signed() }
+        Self { number, tag: random() }
     }
 }
 

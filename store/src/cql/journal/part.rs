@@ -6,7 +6,7 @@ use tidings_proto::micros;
 
 use super::each;
 use crate::{
-    Row, StoreError,
+    Row, RowKey, StoreError,
     cql::{
         CqlStore,
         layout::ttl_until,
@@ -26,6 +26,11 @@ pub struct Part {
     /// Those of one group are side by side.
     #[prost(message, repeated, tag = 1)]
     rows: Vec<StoredRow>,
+    #[prost(int32, tag = 2)]
+    pub place: i32,
+    /// How many the entry has.
+    #[prost(int32, tag = 3)]
+    pub parts: i32,
 }
 
 #[derive(prost::Message)]
@@ -40,10 +45,11 @@ struct StoredRow {
 }
 
 impl Part {
+    /// Even an empty entry has one, for the log of a backup.
     pub fn split(rows: &[Row]) -> Vec<Self> {
         let mut rows: Vec<_> = rows.iter().collect();
         rows.sort_unstable_by_key(|row| &row.key);
-        let (mut parts, mut bytes) = (Vec::<Self>::new(), PART_BYTES);
+        let (mut parts, mut bytes) = (vec![Self::default()], 0);
         for row in rows {
             if bytes >= PART_BYTES {
                 parts.push(Self::default());
@@ -56,7 +62,13 @@ impl Part {
             bytes += ROW_OVERHEAD_BYTES + group.len() + key.len() + value.len();
             parts.last_mut().expect("one was begun").rows.push(StoredRow { group, key, value });
         }
-        parts
+        let count = parts.len() as i32;
+        (0..).zip(parts).map(|(place, part)| Self { place, parts: count, ..part }).collect()
+    }
+
+    pub fn join(parts: Vec<Self>) -> Result<Vec<Row>, prost::DecodeError> {
+        let row = |StoredRow { group, key, value }| value::to_row(RowKey { group, key }, &value);
+        parts.into_iter().flat_map(|part| part.rows).map(row).collect()
     }
 }
 

@@ -18,6 +18,7 @@ pub struct Append {
     number: u64,
     rows: Vec<(UserKey, Option<UserValue>)>,
     dead: DeadRows,
+    is_unconditional: bool,
 }
 
 /// Adds the appends of one group to its batch.
@@ -49,7 +50,18 @@ impl Append {
             }
             rows.push((name, value));
         }
-        Ok(Self { journal: journal.into(), number: entry.number, rows, dead })
+        Ok(Self {
+            journal: journal.into(),
+            number: entry.number,
+            rows,
+            dead,
+            is_unconditional: false,
+        })
+    }
+
+    /// For a restore: it is taken whatever the head, which a number of zero leaves alone.
+    pub fn unconditional(self) -> Self {
+        Self { is_unconditional: true, ..self }
     }
 
     pub fn bytes(&self) -> usize {
@@ -71,7 +83,7 @@ impl<'a> Appender<'a> {
             Some(last) => last.number,
             None => layout::read_head(self.view, &append.journal)?,
         };
-        let follows = append.number.checked_sub(1) == Some(head);
+        let follows = append.is_unconditional || append.number.checked_sub(1) == Some(head);
         if follows {
             self.taken.entry(&append.journal).or_default().push(append);
         }
@@ -81,8 +93,9 @@ impl<'a> Appender<'a> {
     pub fn finish(self, writes: &mut OwnedWriteBatch, dead: &mut DeadRows) {
         let keyspace = &self.engine.rows;
         for (journal, taken) in self.taken {
-            let head = taken.last().expect("a journal is listed with its first entry").number;
-            writes.insert(keyspace, layout::of_head(journal), layout::head_value(head));
+            if let Some(head @ 1..) = taken.iter().map(|append| append.number).max() {
+                writes.insert(keyspace, layout::of_head(journal), layout::head_value(head));
+            }
             // A batch has one sequence number, so it may name a key only once.
             let mut written = (taken.len() > 1).then(HashSet::<&[u8]>::new);
             for append in taken.into_iter().rev() {

@@ -3,11 +3,17 @@
 //! A head is named by its journal, and a row `journal group 0 key`, where journal and group each
 //! follow their length.
 
-use prost::{bytes::Bytes, encoding::encode_varint};
+use prost::{
+    bytes::Bytes,
+    encoding::{decode_varint, encode_varint},
+};
+use tidings_proto::Micros;
 
 use crate::{
     RowKey, StoreError,
+    backup::Item,
     embedded::engine::{Fault, View},
+    journal::value,
 };
 
 /// A journal, group and key together. Past it the call fails, as fjall's keys end at 64 KiB.
@@ -73,11 +79,31 @@ pub fn head_value(number: u64) -> Vec<u8> {
 }
 
 pub fn read_head(view: &View, journal: &str) -> Result<u64, Fault> {
-    let Some(stored) = view.row(&of_head(journal))? else { return Ok(0) };
+    view.row(&of_head(journal))?.map_or(Ok(0), |stored| head_number(&stored))
+}
+
+/// `None` for a row that has expired.
+pub fn to_item(mut name: &[u8], stored: &[u8], now: Micros) -> Result<Option<Item>, Fault> {
+    let journal = String::from_utf8(take_part(&mut name)?.into()).map_err(|_| Fault::Damaged)?;
+    if name.is_empty() {
+        return Ok(Some(Item::Head(journal, head_number(stored)?)));
+    }
+    let group = Bytes::copy_from_slice(take_part(&mut name)?);
+    let key = Bytes::copy_from_slice(name.strip_prefix(&[0]).ok_or(Fault::Damaged)?);
+    let row = value::to_row(RowKey { group, key }, stored)?;
+    Ok((!value::has_expired(stored, now)).then_some(Item::Row(journal, row)))
+}
+
+fn head_number(stored: &[u8]) -> Result<u64, Fault> {
     stored.last_chunk().map(|number| u64::from_be_bytes(*number)).ok_or(Fault::Damaged)
 }
 
 fn push_part(name: &mut Vec<u8>, part: &[u8]) {
     encode_varint(part.len() as u64, name);
     name.extend_from_slice(part);
+}
+
+fn take_part<'a>(name: &mut &'a [u8]) -> Result<&'a [u8], Fault> {
+    let length = decode_varint(name)?.try_into().map_err(|_| Fault::Damaged)?;
+    name.split_off(..length).ok_or(Fault::Damaged)
 }

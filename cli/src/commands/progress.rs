@@ -9,6 +9,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Progress {
     verb: &'static str,
+    unit: &'static str,
     done: u64,
     total: Option<u64>,
     shown_at: Instant,
@@ -17,21 +18,21 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(verb: &'static str, total: Option<u64>) -> Self {
-        Self { verb, done: 0, total, shown_at: Instant::now(), is_line_open: false }
+    pub fn new(verb: &'static str, total: Option<u64>, unit: &'static str) -> Self {
+        Self { verb, unit, done: 0, total, shown_at: Instant::now(), is_line_open: false }
     }
 
     pub fn done(&self) -> u64 {
         self.done
     }
 
-    pub fn add(&mut self, events: u64) {
-        self.done += events;
+    pub fn add(&mut self, more: u64) {
+        self.done += more;
         if self.shown_at.elapsed() >= INTERVAL {
             (self.shown_at, self.is_line_open) = (Instant::now(), stderr().is_terminal());
             let of_total = self.total.map(|total| format!(" of {total}")).unwrap_or_default();
             let end = if self.is_line_open { '\r' } else { '\n' };
-            eprint!("{} {}{of_total} events{end}", self.verb, self.done);
+            eprint!("{} {}{of_total} {}{end}", self.verb, self.done, self.unit);
         }
     }
 }

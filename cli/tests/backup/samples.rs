@@ -1,0 +1,106 @@
+//! Stores and a backup of format 1, which every later release must open and understand.
+//!
+//! They are served by a clock set to when they were made, so nothing in them ever expires.
+
+mod contents;
+mod keyspace;
+mod make;
+
+use std::{fs, path::PathBuf, process::Command, sync::Arc, time::Duration};
+
+use tidings_api::{Api, BackendPort, FeatureMachines, Features, Secrets};
+use tidings_client::Backend;
+use tidings_link::{Routers, TcpDialer, wire::Secret};
+use tidings_proto::{ManualClock, link::Member};
+use tidings_router::{LocalDialer, Router, SoloRegistry};
+use tidings_store::{
+    CqlConfig, CqlStore, EmbeddedStore, JournalStore, Store,
+    backup::{Decoder, Target, load},
+};
+use tokio::net::TcpListener;
+
+use crate::{
+    database::Keyspace,
+    support::{API_KEY, TOKEN_SECRET},
+};
+
+const WEEK: Duration = Duration::from_secs(7 * 86_400);
+
+fn sample(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "tests/samples/1", name].iter().collect()
+}
+
+fn clock() -> Arc<ManualClock> {
+    Arc::new(ManualClock::new(
+        fs::read_to_string(sample("made-at")).unwrap().trim().parse().unwrap(),
+    ))
+}
+
+#[tokio::test]
+async fn the_embedded_store_of_format_1() {
+    let (folder, clock) = (tempfile::tempdir().unwrap(), clock());
+    let mut unpack = Command::new("tar");
+    unpack.arg("-xzf").arg(sample("embedded.tar.gz")).current_dir(&folder);
+    assert!(unpack.status().unwrap().success());
+    let store = EmbeddedStore::open(&folder.path().join("store"), WEEK, clock.clone());
+    serve_and_check(store.unwrap(), clock).await;
+}
+
+#[tokio::test]
+async fn the_keyspace_of_format_1() {
+    let (keyspace, clock) = (Keyspace::shared(), clock());
+    let config = CqlConfig::from_url(&keyspace.url()).unwrap();
+    keyspace::load(&config, &fs::read_to_string(sample("keyspace.cql")).unwrap()).await;
+    serve_and_check(CqlStore::connect(&config, WEEK, clock.clone()).await.unwrap(), clock).await;
+}
+
+#[tokio::test]
+async fn the_backup_of_format_1() {
+    let (folder, clock) = (tempfile::tempdir().unwrap(), clock());
+    let store = EmbeddedStore::open_for_restore(folder.path(), WEEK, clock.clone()).unwrap();
+    let mut decoder = Decoder::default();
+    decoder.feed(&fs::read(sample("backup")).unwrap());
+    while let Some(block) = decoder.next_block().unwrap() {
+        load(&store, block).await.unwrap();
+    }
+    assert!(decoder.finish().unwrap().entries > 0);
+    store.finish().await.unwrap();
+    serve_and_check(store, clock).await;
+}
+
+/// A router and an API server in this process, since the binary has no clock but the real one.
+async fn serve_and_check(store: impl Store + JournalStore, clock: Arc<ManualClock>) {
+    let (store, settings) = (Arc::new(store), tidings_link::Settings::default());
+    let me =
+        Member { name: "sample".into(), address: "sample".into(), epoch: 1, ..Member::default() };
+    let router =
+        Router::new(me, settings.clone(), store.clone(), Arc::new(SoloRegistry::default()));
+    router.host_journals(store, FeatureMachines, clock.clone());
+    let remote = TcpDialer { secret: Secret::new(API_KEY), settings };
+    let routers =
+        Routers::new(LocalDialer { router: router.clone(), remote }, vec!["sample".into()]);
+
+    let config: toml::Table = contents::CONFIG.parse().unwrap();
+    let features = Features {
+        counters: config["counters"].clone().try_into().unwrap(),
+        boards: config["boards"].clone().try_into().unwrap(),
+        social: config["social"].clone().try_into().unwrap(),
+        ..Features::default()
+    };
+    let secrets = Secrets { token: Some(TOKEN_SECRET.into()), ..Secrets::default() };
+    let (limits, namespaces) = Default::default();
+    let api =
+        Api::new(routers.clone(), limits, namespaces, features, &secrets, clock.clone()).unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let backend =
+        Backend::new(&format!("http://{}", listener.local_addr().unwrap()), API_KEY).unwrap();
+    let port = BackendPort::new(Arc::new(|| Ok(()))).with_api(&api, API_KEY);
+    tokio::spawn(port.serve(listener, Default::default()));
+    tokio::spawn(async move { router.run(Default::default()).await });
+    tokio::spawn(routers.clone().run());
+    routers.linked().await;
+
+    contents::check(&backend).await;
+    tokio::spawn(async move { api.run().await });
+    contents::check_timers(&backend, &clock).await;
+}

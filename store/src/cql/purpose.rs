@@ -1,0 +1,46 @@
+//! Why a keyspace is being opened, and whether the rows of its `format` table allow that.
+
+use super::{CqlError, random, schema::FORMAT_VERSION};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Serve,
+    /// It creates nothing, so that a mistyped name gives no empty backup.
+    Backup,
+    /// Until it has finished, this negative number stands in for the format.
+    Restore(i32),
+}
+
+impl Purpose {
+    pub fn restore() -> Self {
+        Self::Restore(random() as i32 | i32::MIN)
+    }
+
+    /// What it records in a keyspace that has no format yet.
+    pub fn format(self) -> i32 {
+        match self {
+            Self::Serve | Self::Backup => FORMAT_VERSION,
+            Self::Restore(mark) => mark,
+        }
+    }
+
+    pub fn check(self, keyspace: &str, formats: &[i32]) -> Result<(), CqlError> {
+        let fault = match formats.iter().filter(|&&format| format != self.format()).min() {
+            None if !formats.is_empty() => return Ok(()),
+            None => "holds no Tidings store".into(),
+            Some(..0) => {
+                "holds a restore that has not finished; if that has stopped, drop the keyspace and \
+                 restore again"
+                    .into()
+            }
+            Some(_) if matches!(self, Self::Restore(_)) => {
+                "already holds a store; restore into a keyspace that no server has opened".into()
+            }
+            Some(other) => format!(
+                "is in format {other}, and this release of Tidings reads only format \
+                 {FORMAT_VERSION}"
+            ),
+        };
+        Err(CqlError::Keyspace(format!("keyspace {keyspace} {fault}")))
+    }
+}
