@@ -158,3 +158,11 @@ impl CqlError {
 fn random() -> i64 {
     std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0).cast_signed()
 }
+
+/// For the fuzzer.
+pub(crate) fn decode_anything(key: &[u8], field: &[u8], state: &[u8]) {
+    if let Some(cell) = layout::decode((key.into(), field.into(), state.into())) {
+        assert!(state.starts_with(&layout::encode(&cell)));
+    }
+    let _ = prost::Message::decode(state).and_then(|part| journal::Part::join(vec![part]));
+}

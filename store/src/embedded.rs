@@ -203,3 +203,9 @@ impl Shared {
         read(&view).map_err(|fault| StoreError::Failed(format!("the store cannot read: {fault}")))
     }
 }
+
+/// For the fuzzer.
+pub(crate) fn decode_anything(name: &[u8], stored: &[u8]) {
+    let _ = record::Record::decode(stored.into()).and_then(|record| record.to_cell(name));
+    let _ = (name::topic_of(name), journal::to_item(name, stored, 1));
+}

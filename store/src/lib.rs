@@ -3,6 +3,8 @@
 pub mod backup;
 mod cql;
 mod embedded;
+#[doc(hidden)]
+pub mod fuzzing;
 mod journal;
 mod slice;
 

@@ -3,16 +3,16 @@
 //! They are served by a clock set to when they were made, so nothing in them ever expires.
 
 mod contents;
+#[path = "../support/in_process.rs"]
+mod in_process;
 mod keyspace;
 mod make;
 
 use std::{fs, path::PathBuf, process::Command, sync::Arc, time::Duration};
 
-use tidings_api::{Api, BackendPort, FeatureMachines, Features, Secrets};
+use tidings_api::{BackendPort, Features};
 use tidings_client::Backend;
-use tidings_link::{Routers, TcpDialer, wire::Secret};
-use tidings_proto::{ManualClock, link::Member};
-use tidings_router::{LocalDialer, Router, SoloRegistry};
+use tidings_proto::ManualClock;
 use tidings_store::{
     CqlConfig, CqlStore, EmbeddedStore, JournalStore, Store,
     backup::{Decoder, Target, load},
@@ -68,18 +68,7 @@ async fn the_backup_of_format_1() {
     serve_and_check(store, clock).await;
 }
 
-/// A router and an API server in this process, since the binary has no clock but the real one.
 async fn serve_and_check(store: impl Store + JournalStore, clock: Arc<ManualClock>) {
-    let (store, settings) = (Arc::new(store), tidings_link::Settings::default());
-    let me =
-        Member { name: "sample".into(), address: "sample".into(), epoch: 1, ..Member::default() };
-    let router =
-        Router::new(me, settings.clone(), store.clone(), Arc::new(SoloRegistry::default()));
-    router.host_journals(store, FeatureMachines, clock.clone());
-    let remote = TcpDialer { secret: Secret::new(API_KEY), settings };
-    let routers =
-        Routers::new(LocalDialer { router: router.clone(), remote }, vec!["sample".into()]);
-
     let config: toml::Table = contents::CONFIG.parse().unwrap();
     let features = Features {
         counters: config["counters"].clone().try_into().unwrap(),
@@ -87,18 +76,12 @@ async fn serve_and_check(store: impl Store + JournalStore, clock: Arc<ManualCloc
         social: config["social"].clone().try_into().unwrap(),
         ..Features::default()
     };
-    let secrets = Secrets { token: Some(TOKEN_SECRET.into()), ..Secrets::default() };
-    let (limits, namespaces) = Default::default();
-    let api =
-        Api::new(routers.clone(), limits, namespaces, features, &secrets, clock.clone()).unwrap();
+    let (api, _) = in_process::start(store, features, TOKEN_SECRET, clock.clone()).await;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let backend =
         Backend::new(&format!("http://{}", listener.local_addr().unwrap()), API_KEY).unwrap();
     let port = BackendPort::new(Arc::new(|| Ok(()))).with_api(&api, API_KEY);
     tokio::spawn(port.serve(listener, Default::default()));
-    tokio::spawn(async move { router.run(Default::default()).await });
-    tokio::spawn(routers.clone().run());
-    routers.linked().await;
 
     contents::check(&backend).await;
     tokio::spawn(async move { api.run().await });
