@@ -75,9 +75,10 @@ pub async fn check(backend: &Backend) {
 
     let results = backend.apply_to_wallets(vec![gold("ann", 1, "10"), gold("ann", 3, "1")]).await;
     let results = results.unwrap().into_iter().map(|r| (r.seq, r.balances["gold"].clone()));
-    assert_eq!(Vec::from_iter(results), [(1, "10".into()), (3, "8".into())]);
+    assert_eq!(Vec::from_iter(results), [(1, "10.00".into()), (3, "8.00".into())]);
     let history = backend.wallet_history(message!("player": "ann")).await.unwrap().entries;
-    assert_eq!(Vec::from_iter(history.iter().map(|e| &e.changes[0].amount)), ["10", "-3", "1"]);
+    let amounts = Vec::from_iter(history.iter().map(|entry| &entry.changes[0].amount));
+    assert_eq!(amounts, ["10.00", "-3.00", "1.00"]);
 
     click(backend).await;
     let counter = backend.counters("ann").await.unwrap().remove(0);
@@ -113,7 +114,7 @@ async fn check_records(backend: &Backend) {
     let more = message!("action": "SEND", "player": "ann", "room": "clan", "id": "2", "text": "wp");
     assert!(*backend.chat(more).await.unwrap().key > *note("message"));
     let join = async |player| {
-        backend.team(message!("action": "JOIN", "player": player, "group": note("team"))).await
+        backend.team(message!("action": "JOIN", "game": "rocket", "player": player, "group": note("team"))).await
     };
     join("bob").await.unwrap();
     assert_eq!(join("cy").await.unwrap_err().code(), Code::Conflict);

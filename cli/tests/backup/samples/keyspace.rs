@@ -3,8 +3,12 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::try_join_all;
-use scylla::client::{session::Session, session_builder::SessionBuilder};
-use serde_json::{Map, Value};
+use scylla::{
+    client::{session::Session, session_builder::SessionBuilder},
+    cluster::metadata::{Column, ColumnKind, Table},
+    response::query_result::QueryRowsResult,
+};
+use serde_json::Value;
 use tidings_store::CqlConfig;
 
 pub async fn load(config: &CqlConfig, text: &str) {
@@ -29,43 +33,55 @@ pub async fn dump(config: &CqlConfig) -> String {
     session.use_keyspace(keyspace, false).await.unwrap();
     let (cluster, mut lines) = (session.get_cluster_state(), BTreeSet::new());
     for (name, table) in &cluster.get_keyspace(keyspace).unwrap().tables {
-        let described =
-            session.query_unpaged(format!("DESCRIBE TABLE {keyspace}.{name}"), ()).await;
-        let described = described.unwrap().into_rows_result().unwrap();
+        let described = ask(&session, format!("DESCRIBE TABLE {name}")).await;
         let (.., create) = described.first_row::<(&str, &str, &str, &str)>().unwrap();
         let create = create.split(" WITH ").next().unwrap().replace(&format!("{keyspace}."), "");
-        lines.insert(Vec::from_iter(create.split_whitespace()).join(" ") + ";");
+        lines.insert(Vec::from_iter(create.split_whitespace()).join(" "));
 
-        let keys = [&table.partition_key[..], &table.clustering_key].concat();
-        let insert = |row: &Map<_, _>, time: &Value| {
-            let row = Value::from(row.clone()).to_string().replace('\'', "''");
-            format!("INSERT INTO {name} JSON '{row}' DEFAULT UNSET USING TIMESTAMP {time};")
+        let select = |(column, about): (&String, &Column)| match about.kind {
+            ColumnKind::Regular | ColumnKind::Static => {
+                format!("{column}, writetime({column}) AS {column}_time")
+            }
+            _ => column.clone(),
         };
-        let values = Vec::from_iter(table.columns.iter().filter(|(name, _)| !keys.contains(name)));
-        let times = values.iter().map(|(name, _)| format!(", writetime({name}) AS {name}_time"));
-        let all =
-            Vec::from_iter(table.columns.keys().cloned()).join(", ") + &String::from_iter(times);
-        let rows = session.query_unpaged(format!("SELECT JSON {all} FROM {name}"), ()).await;
-        for row in rows.unwrap().into_rows_result().unwrap().rows::<(&str,)>().unwrap() {
-            let row: Value = serde_json::from_str(row.unwrap().0).unwrap();
-            let pick = |names: &[String]| {
-                Map::from_iter(names.iter().map(|n| (n.clone(), row[n].clone())))
-            };
-            let mut is_bare = keys.iter().all(|key| !row[key].is_null());
-            for (column, about) in values.iter().filter(|(column, _)| !row[column].is_null()) {
-                let is_static = about.kind == scylla::cluster::metadata::ColumnKind::Static;
-                let mut part = pick(if is_static { &table.partition_key } else { &keys });
-                part.insert((*column).clone(), row[column].clone());
-                let time = &row[format!("{column}_time")];
-                lines.insert(insert(&part, time.get(0).unwrap_or(time)));
-                is_bare &= is_static;
-            }
-            if is_bare {
-                lines.insert(insert(&pick(&keys), &0.into()));
-            }
+        let columns = Vec::from_iter(table.columns.iter().map(select)).join(", ");
+        let rows = ask(&session, format!("SELECT JSON {columns} FROM {name}")).await;
+        for row in rows.rows::<(&str,)>().unwrap() {
+            lines.extend(statements(name, table, &serde_json::from_str(row.unwrap().0).unwrap()));
         }
     }
-    lines.into_iter().map(|line| line + "\n").collect()
+    lines.into_iter().map(|line| line + ";\n").collect()
+}
+
+/// One for each column, since each has a write time of its own.
+fn statements(name: &str, table: &Table, row: &Value) -> Vec<String> {
+    let quoted = |value: &Value| format!("'{}'", value.to_string().replace('\'', "''"));
+    let equals = |column: &String| format!("{column} = fromJson({})", quoted(&row[column]));
+    let keys = [&table.partition_key[..], &table.clustering_key].concat();
+    let (mut lines, mut is_bare) = (Vec::new(), keys.iter().all(|key| !row[key].is_null()));
+    for (column, about) in &table.columns {
+        if !keys.contains(column) && !row[column].is_null() {
+            let is_static = about.kind == ColumnKind::Static;
+            let keys = if is_static { &table.partition_key } else { &keys };
+            let (set, place) =
+                (equals(column), Vec::from_iter(keys.iter().map(equals)).join(" AND "));
+            // A map has a time for each entry.
+            let time = &row[format!("{column}_time")];
+            let time = time.get(0).unwrap_or(time);
+            lines.push(format!("UPDATE {name} USING TIMESTAMP {time} SET {set} WHERE {place}"));
+            is_bare &= is_static;
+        }
+    }
+    if is_bare {
+        let row = Value::from_iter(keys.iter().map(|key| (key.clone(), row[key].clone())));
+        let row = quoted(&row);
+        lines.push(format!("INSERT INTO {name} JSON {row} DEFAULT UNSET USING TIMESTAMP 0"));
+    }
+    lines
+}
+
+async fn ask(session: &Session, cql: String) -> QueryRowsResult {
+    session.query_unpaged(cql, ()).await.unwrap().into_rows_result().unwrap()
 }
 
 async fn connect(config: &CqlConfig) -> Session {
