@@ -106,7 +106,7 @@ async fn real_data_each_player_holds_exactly_their_friends_across_a_router_resta
     }
     let (mut players, ids) = (Vec::new(), Vec::from_iter(graph.keys().enumerate()));
     for batch in ids.chunks(400) {
-        let join = |(n, id): &(usize, &&str)| Player::join(&cluster.proxies[n % 2], id);
+        let join = async |(n, id): &(usize, &&str)| Player::join(&cluster.proxies[n % 2], id).await;
         players.extend(join_all(batch.iter().map(join)).await);
     }
     let change = async |player: &Player| {

@@ -142,22 +142,22 @@ async fn a_connection_ends_with_its_token_unless_it_is_renewed() {
 #[tokio::test]
 async fn a_narrower_renewal_ends_what_it_no_longer_grants() {
     let server = Server::start().await;
-    let wide = token("ann", &["team:1", "news"], &["team:1"]);
+    let wide = token("ann", &["squad:1", "news"], &["squad:1"]);
     let mut ann =
-        Subscriber::join(&server.ws_url(), Format::Json, &wide, &["team:1", "news"]).await;
-    let mut witness = join(&server, Format::Json, &["team:1"]).await;
+        Subscriber::join(&server.ws_url(), Format::Json, &wide, &["squad:1", "news"]).await;
+    let mut witness = join(&server, Format::Json, &["squad:1"]).await;
 
     assert_eq!(outcome(ann.call(renew(token("bob", &["*"], &[]))).await), "PERMISSION_DENIED");
     assert_eq!(outcome(ann.call(renew("forged".into())).await), "UNAUTHENTICATED");
     assert_eq!(outcome(ann.call(read("elsewhere")).await), "PERMISSION_DENIED");
-    assert!(ann.copies["team:1"].is_current());
+    assert!(ann.copies["squad:1"].is_current());
 
     ann.call(renew(token("ann", &["news"], &[]))).await.unwrap();
-    assert_eq!(ann.copies["team:1"].ended.as_ref().unwrap().code(), Code::PermissionDenied);
-    for command in [read("team:1"), client_post([Event::put("team:1", "k", "f", "v")])] {
+    assert_eq!(ann.copies["squad:1"].ended.as_ref().unwrap().code(), Code::PermissionDenied);
+    for command in [read("squad:1"), client_post([Event::put("squad:1", "k", "f", "v")])] {
         assert_eq!(outcome(ann.call(command).await), "PERMISSION_DENIED");
     }
-    expect_delivery(&server, &mut witness, "team:1").await;
+    expect_delivery(&server, &mut witness, "squad:1").await;
     expect_delivery(&server, &mut ann, "news").await;
-    assert_eq!(ann.copies["team:1"].counts.cells, 0);
+    assert_eq!(ann.copies["squad:1"].counts.cells, 0);
 }
