@@ -1,7 +1,10 @@
 //! Where Tidings keeps cells: one trait, an embedded backend and a CQL one.
 
+pub mod backup;
 mod cql;
 mod embedded;
+#[doc(hidden)]
+pub mod fuzzing;
 mod journal;
 mod slice;
 
