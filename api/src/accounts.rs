@@ -3,20 +3,18 @@
 mod credentials;
 mod pointer;
 
-use std::{
-    net::{IpAddr, Ipv6Addr},
-    time::Duration,
-};
+use std::{net::IpAddr, time::Duration};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use tidings_proto::{
-    AccountCommand, Code, Credentials, Error, LoginRequest, Micros, Outcome,
+    AccountCommand, Credentials, Error, LoginRequest, Micros, Outcome,
     account_command::Action as Verb, limits::TS_LIMIT, micros,
 };
+use tidings_proxy::network_of;
 
 use self::pointer::name_of;
 use crate::{
-    Api, Claims, Tokens,
+    Api, Claims,
     records::{
         messages::{
             Ban, Claim, Code as RecoveryCode, Nothing, Redeem, Refresh, RefreshToken, Reply,
@@ -210,11 +208,6 @@ impl Api {
         Ok(())
     }
 
-    pub(crate) fn signer(&self) -> Result<&Tokens, Error> {
-        let missing = || Error::new(Code::NotFound, "this server has no TIDINGS_TOKEN_SECRET");
-        self.tokens.as_ref().ok_or_else(missing)
-    }
-
     fn expiry_in(&self, life: Duration) -> Micros {
         self.stamper.now().saturating_add(micros(life))
     }
@@ -233,12 +226,4 @@ fn code_hash(code: &str) -> Vec<u8> {
         other => other,
     };
     hash(&["code", &String::from_iter(code.chars().filter(char::is_ascii_alphanumeric).map(plain))])
-}
-
-/// One IPv6 customer has a whole /64.
-fn network_of(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
-        address => address,
-    }
 }

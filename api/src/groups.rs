@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// Begins the id of a group that a player made, which so cannot take a name that a backend uses.
-const MADE_PREFIX: &str = "g-";
+pub(crate) const MADE_PREFIX: &str = "g-";
 
 /// The size of a team whose maker names none.
 const DEFAULT_TEAM_SIZE: u32 = 5;

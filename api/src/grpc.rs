@@ -11,7 +11,10 @@ use tidings_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::Api;
+use crate::{
+    Api,
+    keys::{Pass, Scoped},
+};
 
 pub(crate) type Reply<T> = Result<Response<T>, Status>;
 
@@ -23,15 +26,22 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
         .route_service("/tidings.v1.Cluster/{method}", ClusterServer::from_arc(api.clone()))
 }
 
+/// The message, if the caller's key covers all that it names.
+pub(crate) fn admit<T: Scoped>(request: Request<T>) -> Result<T, Status> {
+    let (_, extensions, message) = request.into_parts();
+    let pass = extensions.get::<Pass>().ok_or_else(|| Status::internal("no key was checked"))?;
+    Ok(pass.admit(message)?)
+}
+
 #[tonic::async_trait]
 impl Backend for Api {
     async fn post(&self, request: Request<PostRequest>) -> Reply<Posted> {
-        Api::post(self, request.into_inner().events).await?;
+        Api::post(self, admit(request)?.events).await?;
         Ok(Response::new(Posted {}))
     }
 
     async fn read(&self, request: Request<ReadRequest>) -> Reply<Page> {
-        Ok(Response::new(Api::read(self, request.into_inner()).await?))
+        Ok(Response::new(Api::read(self, admit(request)?).await?))
     }
 }
 

@@ -5,9 +5,12 @@ mod extract;
 use std::sync::Arc;
 
 use axum::{
-    Json, Router,
+    Extension, Json, Router,
     extract::State,
-    http::{StatusCode, header::WWW_AUTHENTICATE},
+    http::{
+        StatusCode,
+        header::{RETRY_AFTER, WWW_AUTHENTICATE},
+    },
     response::{IntoResponse, Response},
     routing::{get, post},
 };
@@ -16,7 +19,7 @@ use tidings_proto::{
     link::to_router::Call,
 };
 
-pub(crate) use self::extract::{Body, Names, Parameters};
+pub(crate) use self::extract::{Body, Caller, Names, Parameters, read_body};
 use crate::Api;
 
 pub(crate) struct Failure(pub Error);
@@ -37,18 +40,20 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
 
 async fn post_events(
     State(api): State<Arc<Api>>,
+    caller: Caller,
     Body(request): Body<PostRequest>,
 ) -> Reply<Posted> {
-    api.post(request.events).await?;
+    api.post(caller.admit(request)?.events).await?;
     Ok(Json(Posted {}))
 }
 
 async fn read_topic(
     State(api): State<Arc<Api>>,
+    caller: Caller,
     Names(topic): Names<String>,
     Parameters(request): Parameters<ReadRequest>,
 ) -> Reply<Page> {
-    Ok(Json(api.read(ReadRequest { topic, ..request }).await?))
+    Ok(Json(api.read(caller.admit(ReadRequest { topic, ..request })?).await?))
 }
 
 async fn cluster_status(State(api): State<Arc<Api>>) -> Reply<ClusterStatus> {
@@ -66,6 +71,14 @@ impl IntoResponse for Failure {
         let status = StatusCode::from_u16(self.0.http_status()).expect("each code has a valid one");
         let challenge =
             (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, Json(ErrorReply { error: Some(self.0) })).into_response()
+        let retry_after = self.0.retry_after_seconds().map(|seconds| [(RETRY_AFTER, seconds)]);
+        (
+            status,
+            challenge,
+            retry_after,
+            Extension(self.0.code()),
+            Json(ErrorReply { error: Some(self.0) }),
+        )
+            .into_response()
     }
 }

@@ -4,17 +4,19 @@ mod accounts;
 mod boards;
 mod chat;
 mod checks;
+mod console;
 mod counters;
 mod days;
 mod erasure;
 mod events;
 mod friends;
+mod gate;
 mod groups;
 mod grpc;
 mod http;
 mod inbox;
 mod journals;
-mod limiter;
+mod keys;
 mod namespaces;
 mod pages;
 mod players;
@@ -38,15 +40,20 @@ pub use crate::{
     boards::{BoardSettings, Boards, Feed, Mode, Order, Seasons},
     counters::{CounterSettings, Counters},
     journals::FeatureMachines,
+    keys::{KeySettings, Keys},
     namespaces::{Access, Namespace, Namespaces},
     players::PlayerRules,
-    server::{BackendPort, Readiness},
+    server::{BackendPort, Gauges, Readiness},
     social::SocialSettings,
     tokens::{Claims, Tokens},
     wallets::{Decimal, WalletSettings},
 };
 
-use crate::{boards::Listed, social::Social, tokens::Jwks};
+use crate::{
+    boards::Listed,
+    social::Social,
+    tokens::{Jwks, Keyring},
+};
 
 /// What backends and players can do, whatever the transport. Callers check access first.
 pub struct Api {
@@ -55,7 +62,7 @@ pub struct Api {
     namespaces: Namespaces,
     features: Features,
     stamper: Stamper,
-    tokens: Option<Tokens>,
+    keyring: Keyring,
     jwks: Option<Jwks>,
     social: Social,
     listed_boards: Listed,
@@ -91,7 +98,7 @@ impl Api {
         let settings = &features.social;
         Ok(Arc::new(Self {
             stamper: Stamper::new(clock),
-            tokens: secrets.token.as_deref().map(Tokens::new).transpose()?,
+            keyring: Keyring::new(secrets.token.as_slice())?,
             jwks: settings.jwks_url.as_ref().map(|url| Jwks::new(url, settings)).transpose()?,
             social: Social::new(settings, &namespaces, secrets)?,
             listed_boards: Listed::default(),

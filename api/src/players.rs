@@ -15,8 +15,11 @@ use tidings_proxy::{OpenCall, Player, Rules};
 
 use self::{commands::Shared, rights::Rights};
 use crate::{
-    Access, Api, Claims, checks::check_size, presence::Visit, records::messages::Place,
-    tokens::grants,
+    Access, Api, Claims,
+    checks::check_size,
+    presence::Visit,
+    records::messages::Place,
+    tokens::{Warrant, grants},
 };
 
 pub(crate) const KEY_SET_PATH: &str = "/.well-known/jwks.json";
@@ -31,6 +34,7 @@ pub struct PlayerRules(pub Arc<Api>);
 struct Bearer {
     api: Arc<Api>,
     claims: Claims,
+    warrant: Warrant,
     /// `None` for a bare connection.
     device: Option<String>,
     rights: Rights,
@@ -40,7 +44,7 @@ struct Bearer {
 
 impl Rules for PlayerRules {
     fn authenticate(&self, connect: &Connect) -> Result<Box<dyn Player>, Error> {
-        let (api, claims) = (self.0.clone(), self.0.verify(&connect.token)?);
+        let (api, (claims, warrant)) = (self.0.clone(), self.0.verify(&connect.token)?);
         check_size("device", connect.device.len(), "bytes", DEVICE_BYTES)?;
         if connect.device.contains(',') {
             return Err(Error::invalid("device: cannot hold a comma"));
@@ -48,7 +52,7 @@ impl Rules for PlayerRules {
         let device = if connect.device.is_empty() { DEFAULT_DEVICE } else { &connect.device };
         let device = (connect.mode() != Mode::Bare).then(|| device.into());
         let (rights, visit, shared) = Default::default();
-        Ok(Box::new(Bearer { api, claims, device, rights, visit, shared }))
+        Ok(Box::new(Bearer { api, claims, warrant, device, rights, visit, shared }))
     }
 
     fn window(&self, topic: &str) -> Option<usize> {
@@ -77,16 +81,16 @@ impl Player for Bearer {
     }
 
     fn expires_at(&self) -> Micros {
-        self.claims.expires_at()
+        if self.warrant.is_withdrawn() { 0 } else { self.claims.expires_at() }
     }
 
     fn renew(&mut self, token: &str) -> Result<(), Error> {
-        let claims = self.api.verify(token)?;
+        let (claims, warrant) = self.api.verify(token)?;
         if (&*claims.sub, claims.game()) != (self.id(), self.claims.game()) {
             return Err(Error::denied("the new token is for another player or game"));
         }
         self.rights.check_standing(&claims)?;
-        self.claims = claims;
+        (self.claims, self.warrant) = (claims, warrant);
         Ok(())
     }
 

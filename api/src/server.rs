@@ -1,16 +1,11 @@
-//! The backend port: HTTP/1, HTTP/2 and gRPC on one listener, behind the API key.
+//! The backend port: HTTP/1, HTTP/2 and gRPC on one listener, behind the keys.
 
 use std::{sync::Arc, time::Duration};
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::{
     Json, Router,
-    extract::{Request, State},
-    http::{
-        HeaderMap, Method, StatusCode,
-        header::{AUTHORIZATION, CONTENT_TYPE},
-    },
-    middleware::{Next, from_fn_with_state},
+    http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE},
+    middleware::from_fn_with_state,
     response::{IntoResponse, Response},
     routing::get,
 };
@@ -20,11 +15,18 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use tidings_link::accept;
-use tidings_proto::{Code, Error};
+use tidings_metrics::{METRICS, TEXT_FORMAT};
+use tidings_proto::{Code, Error, Limits};
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Api, grpc, http, http::Failure, players::KEY_SET_PATH};
+use crate::{
+    Api, Keys, console,
+    gate::{Gate, guard, is_grpc, refuse},
+    grpc, http,
+    http::Failure,
+    players::KEY_SET_PATH,
+};
 
 /// Calls under way on one HTTP/2 connection. More wait at the caller.
 const STREAMS: u32 = 1024;
@@ -37,29 +39,47 @@ const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 /// Says why the process should be sent no traffic, if so.
 pub type Readiness = Arc<dyn Fn() -> Result<(), &'static str> + Send + Sync>;
 
+/// Brings the gauges up to date, before they are read.
+pub type Gauges = Arc<dyn Fn() + Send + Sync>;
+
 pub struct BackendPort {
     routes: Router,
+    gate: Arc<Gate>,
 }
 
 impl BackendPort {
-    /// A port with only `/healthz` and `/readyz`.
-    pub fn new(readiness: Readiness) -> Self {
+    /// A port with only `/healthz`, `/readyz` and `/metrics`.
+    pub fn new(readiness: Readiness, gauges: Gauges, keys: Arc<Keys>, limits: &Limits) -> Self {
+        let gate = Gate::new(keys, limits);
+        let metrics = {
+            let (readiness, gate) = (readiness.clone(), gate.clone());
+            async move || {
+                METRICS.ready.set(readiness().is_ok().into());
+                gate.measure();
+                gauges();
+                ([(CONTENT_TYPE, TEXT_FORMAT)], tidings_metrics::render())
+            }
+        };
         let ready = async move || {
             readiness().map(|()| "ready\n").map_err(|why| Failure(Error::unavailable(why)))
         };
         let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready));
-        Self { routes }
+        Self { routes, gate }.with_guarded(Router::new().route("/metrics", get(metrics)))
     }
 
-    pub fn with_api(self, api: &Arc<Api>, key: &str) -> Self {
+    pub fn with_api(mut self, api: &Arc<Api>) -> Self {
         let calls = http::routes(api).merge(grpc::routes(api));
         let api = api.clone();
-        Self {
-            routes: self
-                .routes
-                .route(KEY_SET_PATH, get(async move || api.key_set().map(Json).map_err(Failure)))
-                .merge(calls.route_layer(from_fn_with_state(Arc::from(key), check_key))),
-        }
+        self.routes = self
+            .routes
+            .route(KEY_SET_PATH, get(async move || api.key_set().map(Json).map_err(Failure)))
+            .merge(console::routes());
+        self.with_guarded(calls)
+    }
+
+    fn with_guarded(self, calls: Router) -> Self {
+        let calls = calls.route_layer(from_fn_with_state(self.gate.clone(), guard));
+        Self { routes: self.routes.merge(calls), ..self }
     }
 
     pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
@@ -93,25 +113,8 @@ impl BackendPort {
     }
 }
 
-async fn check_key(State(key): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let header = request.headers().get(AUTHORIZATION).and_then(|header| header.to_str().ok());
-    let bearer = header
-        .and_then(|header| header.split_once(' '))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-    let fault = match bearer {
-        Some((_, given))
-            if verify_slices_are_equal(given.trim().as_bytes(), key.as_bytes()).is_ok() =>
-        {
-            return next.run(request).await;
-        }
-        Some(_) => "the API key is wrong",
-        None => "send the header `Authorization: Bearer API_KEY`",
-    };
-    refuse(request.headers(), Error::new(Code::Unauthenticated, fault))
-}
-
 async fn no_such_path(headers: HeaderMap) -> Response {
-    refuse(&headers, Error::new(Code::NotFound, "this port has no such call"))
+    refuse(is_grpc(&headers), Error::new(Code::NotFound, "this port has no such call"))
 }
 
 async fn wrong_method(method: Method) -> impl IntoResponse {
@@ -119,14 +122,4 @@ async fn wrong_method(method: Method) -> impl IntoResponse {
         StatusCode::METHOD_NOT_ALLOWED,
         Failure(Error::invalid(format!("this path does not take {method}"))),
     )
-}
-
-fn refuse(request: &HeaderMap, error: Error) -> Response {
-    if request
-        .get(CONTENT_TYPE)
-        .is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
-    {
-        return tonic::Status::from(error).into_http();
-    }
-    Failure(error).into_response()
 }

@@ -8,6 +8,7 @@ use std::{net::IpAddr, time::Duration};
 
 use aws_lc_rs::digest::{SHA256, digest};
 use tidings_proto::{Error, Micros, Ttl, micros};
+use tidings_proxy::Limiter;
 
 pub use self::settings::SocialSettings;
 pub(crate) use self::transport::routes;
@@ -15,7 +16,6 @@ use crate::{
     Api, Namespaces, Secrets,
     chat::Moderator,
     checks::{check_size, check_topic_id},
-    limiter::Limiter,
     presence::Presence,
     records::{Finished, messages::Rules},
 };

@@ -1,6 +1,9 @@
 //! Players' tokens: JWTs that a studio signs, and those that Tidings issues to its own accounts.
 
 mod jwks;
+mod keyring;
+
+use std::sync::Arc;
 
 use aws_lc_rs::{
     hmac,
@@ -13,7 +16,10 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 use tidings_proto::{Code, Error, Micros};
 
-pub(crate) use self::jwks::Jwks;
+pub(crate) use self::{
+    jwks::Jwks,
+    keyring::{Keyring, Warrant},
+};
 use crate::{Api, social::DEFAULT_GAME};
 
 const MALFORMED: &str =
@@ -96,40 +102,31 @@ impl Tokens {
         let (x, kid) = (&self.public, &self.key_id);
         json!({"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "x": x, "kid": kid})
     }
-
-    pub(crate) fn verify(
-        &self,
-        token: &str,
-        studio: Option<&Jwks>,
-        now: Micros,
-    ) -> Result<Claims, Error> {
-        let header = jsonwebtoken::decode_header(token).map_err(|_| refused(MALFORMED))?;
-        let is_issued = header.alg == Algorithm::EdDSA && header.kid.as_ref() == Some(&self.key_id);
-        if is_issued {
-            return check(token, &self.checking_issued, &validation(Algorithm::EdDSA), now);
-        }
-        let claims = match studio {
-            Some(studio) if header.alg != Algorithm::HS256 => studio.verify(token, &header, now),
-            _ => check(token, &self.checking, &validation(Algorithm::HS256), now),
-        };
-        // Another issuer's claims of these names mean something else.
-        Ok(Claims { stamp: None, device: None, ..claims? })
-    }
 }
 
 impl Api {
-    pub(crate) fn verify(&self, token: &str) -> Result<Claims, Error> {
-        let claims = self.signer()?.verify(token, self.jwks.as_ref(), self.stamper.now())?;
+    /// The first signs, and all are accepted. Connections that rest on any other are closed.
+    pub fn set_token_secrets(&self, secrets: &[String]) -> Result<(), Error> {
+        self.keyring.replace(secrets)
+    }
+
+    pub(crate) fn signer(&self) -> Result<Arc<Tokens>, Error> {
+        Ok(self.keyring.listed()?[0].clone())
+    }
+
+    pub(crate) fn verify(&self, token: &str) -> Result<(Claims, Warrant), Error> {
+        let (claims, warrant) =
+            self.keyring.verify(token, self.jwks.as_ref(), self.stamper.now())?;
         let names = self.check_player("sub", &claims.sub).and(self.check_id("game", claims.game()));
         names.map_err(|error| refused(&format!("has a bad claim: {}", error.message)))?;
-        Ok(claims)
+        Ok((claims, warrant))
     }
 
     /// The JWKS for the tokens that accounts are given.
     pub(crate) fn key_set(&self) -> Result<Value, Error> {
         let has_accounts = !self.features.social.games.is_empty();
-        let key = has_accounts.then(|| self.signer().map(Tokens::public_key)).transpose()?;
-        Ok(json!({"keys": Vec::from_iter(key)}))
+        let listed = if has_accounts { self.keyring.listed()? } else { Arc::default() };
+        Ok(json!({"keys": Vec::from_iter(listed.iter().map(|tokens| tokens.public_key()))}))
     }
 
     pub(crate) async fn keep_keys(&self) {
@@ -163,7 +160,7 @@ fn validation(algorithm: Algorithm) -> Validation {
 fn check(token: &str, key: &DecodingKey, rules: &Validation, now: Micros) -> Result<Claims, Error> {
     let decoded = jsonwebtoken::decode::<Claims>(token, key, rules);
     let claims = decoded.map(|decoded| decoded.claims).map_err(|error| match error.kind() {
-        ErrorKind::InvalidSignature => refused("was not signed with this server's secret"),
+        ErrorKind::InvalidSignature => wrong_signature(),
         ErrorKind::InvalidAlgorithm => {
             refused("is not signed with HS256 or a key that is known here")
         }
@@ -183,6 +180,10 @@ fn check(token: &str, key: &DecodingKey, rules: &Validation, now: Micros) -> Res
     } else {
         Ok(claims)
     }
+}
+
+fn wrong_signature() -> Error {
+    refused("was not signed with this server's secret")
 }
 
 fn refused(why: &str) -> Error {
@@ -234,10 +235,9 @@ mod tests {
     fn a_token_ends_at_its_expiry_exactly() {
         let tokens = Tokens::new("secret").unwrap();
         let token = tokens.sign(&Claims { sub: "p".into(), exp: 100.0, ..Claims::default() });
-        assert_eq!(tokens.verify(&token, None, 99_999_999).unwrap().sub, "p");
-        assert_eq!(
-            tokens.verify(&token, None, 100_000_000).unwrap_err().code(),
-            Code::TokenExpired
-        );
+        let keyring = Keyring::new(&["secret".into()]).unwrap();
+        let verify = |now| keyring.verify(&token, None, now).map(|(claims, _)| claims);
+        assert_eq!(verify(99_999_999).unwrap().sub, "p");
+        assert_eq!(verify(100_000_000).unwrap_err().code(), Code::TokenExpired);
     }
 }

@@ -6,7 +6,8 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        cluster::Cluster, get::Get, post::Post, token::Token, wallet::Wallet, watch::Watch,
+        cluster::Cluster, config::Configure, get::Get, post::Post, token::Token, wallet::Wallet,
+        watch::Watch,
     },
     config::Config,
 };
@@ -41,6 +42,11 @@ pub enum Command {
     Wallet(Wallet),
     /// Show, drain or remove a cluster's routers
     Cluster(Cluster),
+    /// Check the settings, or print a sample of them
+    #[command(subcommand)]
+    Config(Configure),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Run only a router of a cluster
     Router(RouterFlags),
     /// Run only a proxy of a cluster
@@ -65,7 +71,7 @@ pub struct ServeFlags {
 pub struct RouterFlags {
     #[command(flatten)]
     cluster: ClusterFlags,
-    /// Where to answer /healthz and /readyz [default: nowhere]
+    /// Where to answer /healthz, /readyz and /metrics [default: nowhere]
     #[arg(long, value_name = "HOST:PORT")]
     api_listen: Option<String>,
 }
@@ -78,7 +84,7 @@ pub struct ProxyFlags {
     /// Where clients connect [default: 127.0.0.1:7700]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// Another port on which to answer /healthz and /readyz [default: none]
+    /// Another port on which to answer /healthz, /readyz and /metrics [default: none]
     #[arg(long, value_name = "HOST:PORT")]
     api_listen: Option<String>,
 }

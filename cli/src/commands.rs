@@ -1,6 +1,7 @@
 //! The commands that talk to a running server.
 
 pub mod cluster;
+pub mod config;
 pub mod get;
 pub mod post;
 pub mod token;

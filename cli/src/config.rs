@@ -17,13 +17,18 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tidings_api::{Boards, Counters, Features, Namespaces, SocialSettings, WalletSettings};
 use tidings_proto::Limits;
 
-pub use self::{environment::Secret, log::LogLevel};
+pub use self::{
+    environment::Secret,
+    log::{LogFormat, LogLevel},
+};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7700";
 pub const DEFAULT_API_LISTEN: &str = "127.0.0.1:7701";
 pub const DEFAULT_LINK_PORT: u16 = 7702;
 
-/// No secret is here: those come only from the environment or the data folder.
+pub const SAMPLE: &str = include_str!("../../deploy/tidings.toml");
+
+/// No secret is here: those come only from the environment, the data folder or the keys file.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -34,7 +39,9 @@ pub struct Config {
     pub link_listen: Option<String>,
     pub advertise: Option<String>,
     pub routers: Vec<String>,
+    pub keys_file: Option<PathBuf>,
     pub log: LogLevel,
+    pub log_format: LogFormat,
     #[serde(with = "humantime_serde")]
     pub marker_retention: Duration,
     pub limits: Limits,
@@ -67,7 +74,9 @@ impl Default for Config {
             link_listen: None,
             advertise: None,
             routers: vec![format!("127.0.0.1:{DEFAULT_LINK_PORT}")],
+            keys_file: None,
             log: LogLevel::Info,
+            log_format: LogFormat::Text,
             marker_retention: Duration::from_secs(7 * 24 * 60 * 60),
             limits: Limits::default(),
             proxy: Default::default(),
@@ -109,6 +118,7 @@ impl Config {
             ("limits.value_bytes", limits.value_bytes, 16 << 20),
             ("limits.post_bytes", limits.post_bytes, 256 << 20),
             ("limits.post_events", limits.post_events, 1 << 20),
+            ("limits.backend_bytes", limits.backend_bytes, u32::MAX as usize),
             ("limits.page_keys", limits.page_keys as usize, 1 << 20),
             ("limits.page_bytes", limits.page_bytes as usize, 256 << 20),
             ("limits.subscriptions", limits.subscriptions, usize::MAX),
@@ -124,6 +134,10 @@ impl Config {
             ensure!(size > 0, "{name} must not be zero");
             ensure!(size <= most, "{name} must be at most {most}");
         }
+        ensure!(
+            limits.backend_bytes >= limits.post_bytes + (64 << 10),
+            "limits.backend_bytes must be at least 64 KiB more than limits.post_bytes"
+        );
         let largest = limits.post_bytes.max(limits.replica_bytes.max(limits.page_bytes) as usize);
         ensure!(
             cluster.link_queue_bytes >= 4 * largest,
@@ -174,8 +188,11 @@ pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let text =
         fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
     toml::from_str(&text).map_err(|error| {
-        let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
-        let line = before.split(|&byte| byte == b'\n').count();
-        anyhow!("{}, line {line}: {}", path.display(), error.message())
+        anyhow!("{}, line {}: {}", path.display(), line_of(&error, &text), error.message())
     })
+}
+
+pub fn line_of(error: &toml::de::Error, text: &str) -> usize {
+    let before = &text.as_bytes()[..error.span().map_or(0, |span| span.start)];
+    before.split(|&byte| byte == b'\n').count()
 }

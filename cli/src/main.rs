@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod config;
 mod data_folder;
+mod keys_file;
 mod output;
 mod server;
 
@@ -13,7 +14,7 @@ use clap::Parser;
 
 use crate::{
     args::{Args, Command},
-    config::Config,
+    config::{Config, LogFormat},
     server::Role,
 };
 
@@ -24,6 +25,10 @@ fn main() -> ExitCode {
     match run(Args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) if LogFormat::is_json_in_use() => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("error: {}", output::printable(&format!("{error:#}")));
             ExitCode::FAILURE
@@ -34,7 +39,7 @@ fn main() -> ExitCode {
 fn run(args: Args) -> anyhow::Result<()> {
     let mut config = Config::load(args.config.as_deref(), std::env::vars_os())?;
     config.data = args.data.unwrap_or(config.data);
-    config.log.start();
+    config.log.start(config.log_format);
 
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(async {
@@ -48,6 +53,8 @@ fn run(args: Args) -> anyhow::Result<()> {
             Command::Watch(watch) => commands::watch::run(watch, &config).await,
             Command::Token(token) => commands::token::run(token, &config),
             Command::Wallet(wallet) => commands::wallet::run(wallet, &config).await,
+            Command::Config(command) => commands::config::run(command, &config),
+            Command::Completions { shell } => commands::config::complete(shell),
             Command::Cluster(cluster) => commands::cluster::run(cluster, &config).await,
         }
     });

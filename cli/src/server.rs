@@ -1,14 +1,15 @@
 //! Wires the roles of one process together, and stops them in order.
 
 mod banner;
+mod credentials;
 mod routing;
 mod system;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use futures_util::future::OptionFuture;
-use tidings_api::{Api, BackendPort, PlayerRules, Readiness, Secrets};
+use tidings_api::{Api, BackendPort, Gauges, PlayerRules, Readiness, Secrets};
 use tidings_link::{Routers, TcpDialer, wire};
 use tidings_proto::SystemClock;
 use tidings_proxy::Proxy;
@@ -16,14 +17,15 @@ use tidings_router::{Exit, LocalDialer};
 use tokio::{net::TcpListener, task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::routing::{LocalRouter, Storage};
+use self::{
+    credentials::Credentials,
+    routing::{LocalRouter, Storage},
+};
 use crate::{
     config::{Config, DEFAULT_API_LISTEN, DEFAULT_LISTEN, Secret},
     data_folder::{Addresses, DataFolder},
+    keys_file::KeysFile,
 };
-
-/// Secrets shorter than this can be guessed offline from one token.
-const STRONG_SECRET_BYTES: usize = 32;
 
 /// How long a stopping proxy tries to report that its players have left. Its lease does the rest.
 const REPORTING_TIME: Duration = Duration::from_secs(2);
@@ -93,8 +95,9 @@ impl Server {
         let link_secret =
             Secret::LinkSecret.read()?.map_or_else(|| folder.secret(Secret::ApiKey), Ok)?;
         let link_secret = wire::Secret::new(&link_secret);
-        let secrets = secrets(role, config)?;
-        let api_key = role.includes(Role::Api).then(|| api_key(&folder)).transpose()?;
+        let Credentials { keys, token_secrets } =
+            Credentials::new(role, config, &KeysFile::load(config)?)?;
+        let secrets = Secrets { token: None, moderation: Secret::ModerationSecret.read()? };
 
         let listen =
             role.includes(Role::Proxy).then(|| config.listen.as_deref().unwrap_or(DEFAULT_LISTEN));
@@ -131,7 +134,6 @@ impl Server {
             background: JoinSet::new(),
         };
 
-        let mut port = BackendPort::new(server.readiness());
         if let Some(routers) = server.routers.clone() {
             let api = Api::new(
                 routers.clone(),
@@ -141,9 +143,7 @@ impl Server {
                 &secrets,
                 Arc::new(SystemClock),
             )?;
-            if let Some(key) = api_key {
-                port = port.with_api(&api, &key);
-            }
+            api.set_token_secrets(&token_secrets)?;
             if let Some(listener) = client_port {
                 server.start_proxy(config, PlayerRules(api.clone()), routers.clone(), listener)?;
             }
@@ -151,7 +151,15 @@ impl Server {
             server.background.spawn(routers.run());
             server.background.spawn(async move { api.run().await });
         }
+        let keys = Arc::new(keys);
+        let api = server.api.clone();
+        server.background.spawn(credentials::follow(role, config.clone(), keys.clone(), api));
         if let Some(listener) = backend_port {
+            let gauges = server.gauges(config);
+            let mut port = BackendPort::new(server.readiness(), gauges, keys, &config.limits);
+            if let Some(api) = server.api.as_ref().filter(|_| role.includes(Role::Api)) {
+                port = port.with_api(api);
+            }
             server.tasks.spawn(port.serve(listener, server.close_backend.clone()));
         }
         Ok(server)
@@ -164,7 +172,8 @@ impl Server {
         routers: Arc<Routers>,
         listener: TcpListener,
     ) -> Result<()> {
-        let (settings, limits) = (config.proxy.clone(), config.limits.clone());
+        let (mut settings, limits) = (config.proxy.clone(), config.limits.clone());
+        settings.connections = settings.connections.min(system::files_for_clients());
         let proxy = Proxy::new(
             settings,
             limits,
@@ -190,6 +199,18 @@ impl Server {
                 Err("the router is draining or holds no lease")
             }
             _ => Ok(()),
+        })
+    }
+
+    fn gauges(&self, config: &Config) -> Gauges {
+        let (proxy, routers) = (self.proxy.clone(), self.routers.clone());
+        let router = self.router.as_ref().map(|local| local.router.clone());
+        let embedded = (router.is_some() && config.store.is_none()).then(|| config.data.clone());
+        Arc::new(move || {
+            proxy.iter().for_each(|proxy| proxy.measure());
+            routers.iter().for_each(|routers| routers.measure());
+            router.iter().for_each(|router| router.measure());
+            embedded.iter().for_each(|folder| system::measure_disk(folder));
         })
     }
 
@@ -258,28 +279,6 @@ fn routers(config: &Config, local: Option<&LocalRouter>, secret: wire::Secret) -
         ),
         None => Routers::new(remote, config.routers.clone()),
     }
-}
-
-fn secrets(role: Role, config: &Config) -> Result<Secrets> {
-    let issues_tokens = role.includes(Role::Api) && !config.social.games.is_empty();
-    let token = (role.includes(Role::Proxy) || issues_tokens)
-        .then(|| DataFolder(&config.data).secret(Secret::TokenSecret))
-        .transpose()?;
-    if token.as_ref().is_some_and(|secret| secret.len() < STRONG_SECRET_BYTES) {
-        tracing::warn!(
-            "the token secret is short enough to guess; use {STRONG_SECRET_BYTES} random bytes"
-        );
-    }
-    Ok(Secrets { token, moderation: Secret::ModerationSecret.read()? })
-}
-
-fn api_key(folder: &DataFolder) -> Result<String> {
-    let key = folder.secret(Secret::ApiKey)?;
-    ensure!(
-        key.bytes().all(|byte| byte.is_ascii_graphic()),
-        "the API key must be printable ASCII with no spaces"
-    );
-    Ok(key)
 }
 
 async fn bind(address: &str, flag: &str) -> Result<TcpListener> {

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tidings_metrics::Budget;
 use tidings_proto::{
     Error,
     link::{ToRouter, from_router::Body, to_router::Call},
@@ -65,9 +66,9 @@ impl Link {
     pub(crate) async fn call(&self, call: Call) -> Result<Body, Failure> {
         let router = &self.router;
         if !self.sender.has_room() {
-            return Err(Failure::Error(Error::unavailable(format!(
-                "router {router} is overloaded"
-            ))));
+            return Err(Failure::Error(
+                Budget::Links.shed(format!("router {router} is overloaded")),
+            ));
         }
         let (id, reply) = self.start(call);
         match timeout(CALL_TIMEOUT, reply).await {

@@ -12,6 +12,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use prost::Message;
+use tidings_metrics::METRICS;
 use tidings_proto::{
     ClusterStatus, Code, Error,
     link::{
@@ -83,6 +84,13 @@ impl Routers {
         self.view.borrow().links().next().is_some()
     }
 
+    /// Brings its gauges up to date.
+    pub fn measure(&self) {
+        let view = self.view();
+        METRICS.routers_listed.set(view.ring.topology().members.len() as i64);
+        METRICS.routers_linked.set(view.links().count() as i64);
+    }
+
     pub async fn linked(&self) {
         let _ = self.watch().wait_for(|view| view.links().next().is_some()).await;
     }
@@ -137,7 +145,12 @@ impl Routers {
             let (mut failed, mut absent) = (None, None);
             for link in view.owners(topic) {
                 match link.call(call.clone()).await {
-                    Ok(body) => return Ok(body),
+                    Ok(body) => {
+                        if !view.is_primary(topic, link) {
+                            METRICS.failovers_total.inc();
+                        }
+                        return Ok(body);
+                    }
                     Err(Failure::Error(error)) if !error.is_retryable() => return Err(error),
                     Err(Failure::Error(error)) => failed = Some(error),
                     Err(Failure::Absent(reason)) => absent = Some(reason),

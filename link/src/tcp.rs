@@ -3,6 +3,7 @@
 use std::{io, time::Duration};
 
 use async_trait::async_trait;
+use tidings_metrics::METRICS;
 use tidings_proto::link::{FromRouter, ToRouter};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -39,6 +40,7 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
             // It has already been reset.
             Ok(_) => {}
             Err(error) => {
+                METRICS.accept_errors_total.inc();
                 tracing::warn!("cannot accept a connection: {error}");
                 sleep(ACCEPT_RETRY).await;
             }

@@ -59,6 +59,12 @@ impl View {
         contacts.into_iter().filter_map(|contact| contact?.link.as_ref())
     }
 
+    pub(crate) fn is_primary(&self, topic: &str, link: &Link) -> bool {
+        let primary = || self.link(self.ring.owners(topic).next()?);
+        self.ring.topology().members.len() == 1
+            || primary().is_some_and(|primary| primary.id() == link.id())
+    }
+
     /// Whether the link is the one to a router that is in the list.
     pub fn lists(&self, link: &Link) -> bool {
         self.links().any(|listed| listed.id() == link.id())

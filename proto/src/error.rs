@@ -1,12 +1,15 @@
 //! The one error that callers see, and its forms in gRPC.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use crate::{Code, Error};
 
+/// gRPC's own way to say when to retry.
+const PUSHBACK: &str = "grpc-retry-pushback-ms";
+
 impl Error {
     pub fn new(code: Code, message: impl Into<String>) -> Self {
-        Self { code: code.into(), message: message.into() }
+        Self { code: code.into(), message: message.into(), retry_after_ms: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -52,6 +55,21 @@ impl Error {
         matches!(self.code(), Code::Unavailable | Code::Internal)
     }
 
+    pub fn with_retry_after(self, wait: Duration) -> Self {
+        let millis = wait.as_micros().div_ceil(1000).try_into().unwrap_or(u32::MAX);
+        Self { retry_after_ms: Some(millis), ..self }
+    }
+
+    /// The least time to wait before trying again. Zero if the server gave no hint.
+    pub fn retry_after(&self) -> Duration {
+        Duration::from_millis(self.retry_after_ms().into())
+    }
+
+    /// For the header `Retry-After`.
+    pub fn retry_after_seconds(&self) -> Option<u32> {
+        self.retry_after_ms.map(|millis| millis.div_ceil(1000))
+    }
+
     /// Puts the place of the fault, such as `events[3].`, before the message.
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.message = format!("{place}{}", self.message);
@@ -81,7 +99,11 @@ impl From<Error> for tonic::Status {
             Code::Conflict => tonic::Code::FailedPrecondition,
             Code::RateLimited => tonic::Code::ResourceExhausted,
         };
-        Self::new(code, error.message)
+        let mut status = Self::new(code, error.message);
+        if let Some(millis) = error.retry_after_ms {
+            status.metadata_mut().insert(PUSHBACK, millis.into());
+        }
+        status
     }
 }
 
@@ -102,6 +124,8 @@ impl From<tonic::Status> for Error {
             // Broken connections surface under several codes.
             _ => Code::Unavailable,
         };
-        Self::new(code, status.message())
+        let pushback = status.metadata().get(PUSHBACK);
+        let retry_after_ms = pushback.and_then(|millis| millis.to_str().ok()?.parse().ok());
+        Self { retry_after_ms, ..Self::new(code, status.message()) }
     }
 }

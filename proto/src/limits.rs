@@ -32,6 +32,8 @@ pub struct Limits {
     pub post_bytes: usize,
     /// The events in a post. Past it, the post is refused.
     pub post_events: usize,
+    /// The bodies of all the calls that one backend port has under way. Past it, calls are shed.
+    pub backend_bytes: usize,
     /// How far a `ts` may be ahead of the server's clock. Past it, the post is refused.
     #[serde(with = "humantime_serde")]
     pub ts_ahead: Duration,
@@ -62,6 +64,7 @@ impl Default for Limits {
             value_bytes: 64 << 10,
             post_bytes: 4 << 20,
             post_events: 10_000,
+            backend_bytes: 128 << 20,
             ts_ahead: Duration::from_secs(5 * 60),
             page_keys: 10_000,
             page_bytes: 1 << 20,

@@ -34,6 +34,10 @@ impl Connections {
         if self.is_draining() { Err(stopping()) } else { Ok(admitted.insert(outbox)) }
     }
 
+    pub fn admitted(&self) -> usize {
+        self.admitted.lock().len()
+    }
+
     pub fn remove(&self, slot: usize) {
         self.admitted.lock().remove(slot);
     }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
+use tidings_metrics::Port;
 use tidings_proto::{ServerFrame, server_frame::Body};
 
 use crate::memory::{Charge, Memory};
@@ -35,6 +36,9 @@ impl Frame {
     }
 
     pub fn reply(id: u32, body: Body) -> Self {
+        if let (1.., Body::Error(error)) = (id, &body) {
+            Port::Client.count_refusal(error.code());
+        }
         Self::new(id, body, true, None)
     }
 

@@ -8,9 +8,11 @@ mod admission;
 mod connections;
 mod decode;
 mod frame;
+mod limiter;
 mod listener;
 mod memory;
 mod outbox;
+mod rates;
 mod rules;
 mod session;
 mod settings;
@@ -21,10 +23,12 @@ mod websocket;
 use std::sync::Arc;
 
 use tidings_link::Routers;
+use tidings_metrics::{Budget, METRICS};
 use tidings_proto::{Clock, Limits};
 
-use crate::{admission::Admission, connections::Connections, topics::Topics};
+use crate::{admission::Admission, connections::Connections, rates::Rates, topics::Topics};
 pub use crate::{
+    limiter::{Limiter, network_of},
     rules::{OpenCall, Player, Rules},
     settings::Settings,
 };
@@ -36,6 +40,7 @@ pub struct Proxy {
     clock: Arc<dyn Clock>,
     topics: Arc<Topics>,
     admission: Admission,
+    rates: Rates,
     connections: Connections,
 }
 
@@ -58,6 +63,7 @@ impl Proxy {
                 seed,
             ),
             admission: Admission::new(settings.admissions_per_second),
+            rates: Rates::new(&settings),
             connections: Connections::default(),
             settings,
             limits,
@@ -73,6 +79,13 @@ impl Proxy {
 
     pub fn is_ready(&self) -> bool {
         !self.connections.is_draining() && self.topics.routers.is_linked()
+    }
+
+    /// Brings its gauges up to date.
+    pub fn measure(&self) {
+        METRICS.connections.set(self.connections.admitted() as i64);
+        Budget::Connections.show_use(self.connections.tasks.len(), self.settings.connections);
+        self.topics.measure();
     }
 
     /// Refuses new clients, tells the others to move, and returns when all have gone.

@@ -8,7 +8,7 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper::{
     Method, Request, Response, StatusCode,
     body::Incoming,
-    header::{CONTENT_TYPE, HeaderValue},
+    header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER},
     server::conn::http1,
     service::service_fn,
     upgrade::OnUpgrade,
@@ -16,6 +16,7 @@ use hyper::{
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tidings_link::{accept, wire::Socket};
+use tidings_metrics::Budget;
 use tidings_proto::{Error, ErrorReply};
 use tokio::{net::TcpListener, time::timeout};
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
@@ -55,7 +56,12 @@ impl Proxy {
             if let Some(Ok(Some((socket, unread)))) =
                 proxy.connections.draining.run_until_cancelled(upgrade).await
             {
-                proxy.connections.tasks.spawn(websocket::serve(proxy.clone(), socket, unread));
+                proxy.connections.tasks.spawn(websocket::serve(
+                    proxy.clone(),
+                    socket,
+                    unread,
+                    from,
+                ));
             }
         });
     }
@@ -87,7 +93,7 @@ impl Proxy {
             "/readyz" => Err(Error::unavailable("no router can be reached")),
             "/v1/ws" if self.connections.is_draining() => Err(stopping()),
             "/v1/ws" if self.connections.tasks.len() > self.settings.connections => {
-                Err(Error::unavailable("this proxy has all the connections it may"))
+                Err(Budget::Connections.shed("this proxy has all the connections it may"))
             }
             "/v1/ws" => {
                 let response = create_response_with_body(&request, Full::default)
@@ -116,9 +122,11 @@ impl Proxy {
 
 fn refuse(error: Error) -> Response<Full<Bytes>> {
     let status = StatusCode::from_u16(error.http_status()).expect("each code has a valid one");
+    let retry_after = error.retry_after_seconds().map(|seconds| (RETRY_AFTER, seconds.into()));
     let body = serde_json::to_vec(&ErrorReply { error: Some(error) });
     let mut response = json(body.expect("its code is a known one"));
     *response.status_mut() = status;
+    response.headers_mut().extend(retry_after);
     response
 }
 

@@ -5,6 +5,7 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
+use tidings_metrics::Budget;
 use tidings_proto::Error;
 use tokio::sync::Notify;
 
@@ -43,8 +44,12 @@ impl Memory {
         self.used.load(Relaxed) > self.limit / 100 * percent
     }
 
+    pub fn measure(&self) {
+        Budget::Replicas.show_use(self.used.load(Relaxed), self.limit);
+    }
+
     pub fn full() -> Error {
-        Error::unavailable("this proxy has no memory left for replicas")
+        Budget::Replicas.shed("this proxy has no memory left for replicas")
     }
 }
 

@@ -3,9 +3,10 @@
 mod subscriptions;
 mod watches;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, future::BoxFuture};
+use tidings_metrics::Budget;
 use tidings_proto::{
     ClientFrame, Code, Connected, Error, Micros, Pong, Renewed, Unsubscribed, check_name,
     client_frame::Command, connect::Mode, server_frame::Body,
@@ -19,6 +20,7 @@ use crate::{
     decode::{Unreadable, decode},
     frame::{Format, Frame},
     outbox::Outbox,
+    rates::Caller,
 };
 
 /// A command under way.
@@ -35,6 +37,7 @@ pub(crate) struct Session {
     /// Its place among the proxy's connections.
     seat: usize,
     player: Box<dyn Player>,
+    caller: Caller,
     watches: Watches,
     subscriptions: Subscriptions,
 }
@@ -45,6 +48,7 @@ impl Session {
         proxy: Arc<Proxy>,
         outbox: Arc<Outbox>,
         first: &[u8],
+        from: IpAddr,
     ) -> Result<Self, Unreadable> {
         let ClientFrame { id, command } = decode(first, outbox.format(), &proxy.limits)?;
         let refused = |error| Unreadable { id, error };
@@ -54,8 +58,12 @@ impl Session {
                 "the first frame must be connect",
             )));
         };
+        let now = proxy.clock.now();
+        proxy.rates.admit_address(from, now).map_err(refused)?;
         let mut player = proxy.rules.authenticate(&connect).map_err(refused)?;
-        let busy = || refused(Error::unavailable("too many clients are connecting; try again"));
+        let caller = proxy.rates.admit_player(player.id(), from, now).map_err(refused)?;
+        let busy =
+            || refused(Budget::Admissions.shed("too many clients are connecting; try again"));
         let wait = proxy.admission.book(Instant::now()).ok_or_else(busy)?;
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
@@ -73,7 +81,7 @@ impl Session {
         let seat = proxy.connections.add(outbox.clone()).map_err(refused)?;
         player.arrive();
         let subscriptions = Subscriptions::default();
-        let mut session = Self { proxy, outbox, seat, player, watches, subscriptions };
+        let mut session = Self { proxy, outbox, seat, player, caller, watches, subscriptions };
         let connected = Connected {
             player: session.player.id().to_owned(),
             expires_in_ms: millis(session.token_life()),
@@ -129,6 +137,10 @@ impl Session {
     }
 
     fn carry_out(&mut self, id: u32, command: Command) -> Result<Option<Job>, Error> {
+        // These keep a connection alive and in step, and cost no more than refusing them would.
+        if !matches!(command, Command::Ping(_) | Command::Unsubscribe(_)) {
+            self.proxy.rates.admit_command(&mut self.caller, self.proxy.clock.now())?;
+        }
         let body = match command {
             Command::Connect(_) => {
                 return Err(Error::invalid("already connected; use renew for a new token"));

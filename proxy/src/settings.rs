@@ -10,6 +10,13 @@ pub struct Settings {
     pub connections: usize,
     /// Past it, the reply to `connect` waits its turn.
     pub admissions_per_second: NonZeroU32,
+    /// Past each of these five, a command or a `connect` is refused with a time to retry. A
+    /// minute's worth may be used at once. An address may be a load balancer's, so it has no default.
+    pub connection_commands_per_minute: NonZeroU32,
+    pub player_commands_per_minute: NonZeroU32,
+    pub player_connects_per_minute: NonZeroU32,
+    pub address_commands_per_minute: Option<NonZeroU32>,
+    pub address_connects_per_minute: Option<NonZeroU32>,
     /// How long a client has for the HTTP upgrade, and again for `connect`. Past it, it is closed.
     #[serde(with = "humantime_serde")]
     pub connect_timeout: Duration,
@@ -37,9 +44,15 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
+        let rate = |rate| NonZeroU32::new(rate).expect("it is not zero");
         Self {
             connections: 500_000,
-            admissions_per_second: NonZeroU32::new(5000).expect("it is not zero"),
+            admissions_per_second: rate(5000),
+            connection_commands_per_minute: rate(120_000),
+            player_commands_per_minute: rate(240_000),
+            player_connects_per_minute: rate(30_000),
+            address_commands_per_minute: None,
+            address_connects_per_minute: None,
             connect_timeout: Duration::from_secs(10),
             heartbeat: Duration::from_secs(15),
             client_queue_bytes: 1 << 20,

@@ -14,6 +14,7 @@ use std::{
 
 use parking_lot::{Mutex, MutexGuard};
 use tidings_link::{Link, LinkId, Route, View};
+use tidings_metrics::METRICS;
 use tidings_proto::{
     Cell, Error, Micros,
     link::{Query, Slice},
@@ -167,7 +168,8 @@ impl State {
             && link == from
             && seq != last.wrapping_add(1)
         {
-            tracing::warn!(topic = ?self.feed.topic, "deliveries skipped from {last} to {seq}");
+            METRICS.gaps_total.inc();
+            tracing::warn!(topic = &*self.feed.topic, "deliveries skipped from {last} to {seq}");
             self.disturb();
         }
         let change = self.feed.replica.apply(post, now);
@@ -258,8 +260,8 @@ impl State {
         self.reread_at = reread_at;
         let change = self.feed.finish_read(slice, now);
         self.publish(change);
-        let is_unrepaired = self.feed.is_stale && self.feed.replica.dropped_last_read();
-        self.feed.is_stale = is_unrepaired || self.disturbed || !route.is_complete();
+        let is_unrepaired = self.feed.is_stale() && self.feed.replica.dropped_last_read();
+        self.feed.set_stale(is_unrepaired || self.disturbed || !route.is_complete());
         self.audience.serve_all(&mut self.feed);
     }
 
@@ -288,6 +290,7 @@ impl State {
         match change {
             Ok(None) => {}
             Ok(Some(diff)) => {
+                let _timer = METRICS.fanout_seconds.start_timer();
                 let frame = self.feed.record(diff);
                 self.audience.send(&frame, self.feed.seq);
             }
@@ -303,7 +306,7 @@ impl State {
     }
 
     pub fn refuse(&mut self, refusal: Error) {
-        tracing::warn!(topic = ?self.feed.topic, "subscriptions ended: {}", refusal.message);
+        tracing::warn!(topic = &*self.feed.topic, "subscriptions ended: {}", refusal.message);
         self.feed.refuse(refusal);
         self.audience.serve_all(&mut self.feed);
         self.idle_since = Some(Instant::now());
@@ -311,7 +314,7 @@ impl State {
     }
 
     fn set_stale(&mut self, is_stale: bool) {
-        if std::mem::replace(&mut self.feed.is_stale, is_stale) != is_stale {
+        if self.feed.set_stale(is_stale) {
             self.audience.serve_all(&mut self.feed);
         }
     }

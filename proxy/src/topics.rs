@@ -9,6 +9,7 @@ use futures_util::future::join;
 use parking_lot::Mutex;
 use prost::Message;
 use tidings_link::{LinkId, Routers, Sink};
+use tidings_metrics::METRICS;
 use tidings_proto::{
     Clock, Error,
     link::{Delivery, Post},
@@ -89,6 +90,11 @@ impl Topics {
 
     pub fn stop(&self) {
         self.stopped.cancel();
+    }
+
+    pub fn measure(&self) {
+        METRICS.replicas.set(self.by_name.len() as i64);
+        self.memory.measure();
     }
 
     /// Opens the topic if need be, and takes a place in it.

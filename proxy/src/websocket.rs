@@ -6,6 +6,7 @@ mod stream;
 
 use std::{
     future::poll_fn,
+    net::IpAddr,
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
@@ -81,7 +82,7 @@ enum Pause {
     End(End),
 }
 
-pub(crate) async fn serve<S: Socket>(proxy: Arc<Proxy>, socket: S, unread: Vec<u8>) {
+pub(crate) async fn serve<S: Socket>(proxy: Arc<Proxy>, socket: S, unread: Vec<u8>, from: IpAddr) {
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(0)
@@ -92,7 +93,7 @@ pub(crate) async fn serve<S: Socket>(proxy: Arc<Proxy>, socket: S, unread: Vec<u
         Box::pin(WebSocket::from_partially_read(stream, unread, Role::Server, Some(config))).await;
 
     // The start and the end are boxed, so that their memory is not held in between.
-    let (outbox, session) = Box::pin(open(&proxy, &mut socket)).await;
+    let (outbox, session) = Box::pin(open(&proxy, &mut socket, from)).await;
     let end = match session {
         Ok(session) => {
             let pulse = Pulse::new(proxy.settings.heartbeat, Instant::now());
@@ -118,6 +119,7 @@ pub(crate) async fn serve<S: Socket>(proxy: Arc<Proxy>, socket: S, unread: Vec<u
 async fn open<S: Socket>(
     proxy: &Arc<Proxy>,
     socket: &mut WebSocket<S>,
+    from: IpAddr,
 ) -> (Arc<Outbox>, Result<Session, End>) {
     let patience = proxy.settings.connect_timeout;
     let first = poll_fn(|cx| {
@@ -145,7 +147,7 @@ async fn open<S: Socket>(
     let session = match first {
         Ok((frame, _)) => {
             socket.get_mut().lift_allowance();
-            let session = Session::open(proxy.clone(), outbox.clone(), &frame).await;
+            let session = Session::open(proxy.clone(), outbox.clone(), &frame, from).await;
             session.map_err(|Unreadable { id, error }| End::Refused(id, error))
         }
         Err(end) => Err(end),

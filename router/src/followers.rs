@@ -15,13 +15,14 @@ use prost::Message;
 use tidings_link::pipe::Sender;
 use tidings_proto::link::{Delivery, FromRouter, Post, from_router::Body};
 
-use crate::{peer::Peer, standing::Part};
+use crate::{hottest::Hottest, peer::Peer, standing::Part};
 
 #[derive(Default)]
 pub(crate) struct Followers {
     topics: DashMap<Arc<str>, Followed>,
     peers: RwLock<BTreeMap<u64, Peer>>,
     last_peer: AtomicU64,
+    pub hottest: Hottest,
 }
 
 #[derive(Default)]
@@ -55,6 +56,7 @@ impl Followers {
 
     /// `post` is encoded only if there is someone to send it to.
     pub fn deliver(&self, topic: &str, post: impl FnOnce() -> Bytes, part: Part) {
+        self.hottest.count(topic);
         self.send(topic, || Delivery { post: post(), ..Delivery::default() }, part);
     }
 

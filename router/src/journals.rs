@@ -18,6 +18,7 @@ use std::{
 
 use dashmap::{DashMap, Entry};
 use parking_lot::Mutex;
+use tidings_metrics::Budget;
 use tidings_proto::{
     Clock, Error,
     link::{Operations, Query, from_router::Body},
@@ -106,6 +107,11 @@ impl Router {
         })
     }
 
+    pub(crate) fn measure_journals(&self) {
+        let bytes = self.journals.get().map_or(0, |journals| journals.bytes.load(Relaxed));
+        Budget::Journals.show_use(bytes, self.settings.journal_bytes);
+    }
+
     fn enqueue(self: &Arc<Self>, journal: &str, peer: &Peer, id: u64, work: Work, bytes: usize) {
         let fail = |error| peer.reply(id, Body::Error(error));
         let Some(journals) = self.journals.get() else {
@@ -122,7 +128,7 @@ impl Router {
         let queue = match journals.open.entry(journal.into()) {
             Entry::Occupied(entry) => entry.into_ref(),
             Entry::Vacant(_) if journals.bytes.load(Relaxed) > self.settings.journal_bytes => {
-                return fail(Error::unavailable("this router has no memory left for journals"));
+                return fail(Budget::Journals.shed("this router has no memory left for journals"));
             }
             Entry::Vacant(entry) => {
                 let queue = Arc::new(Queue::default());

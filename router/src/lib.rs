@@ -2,6 +2,7 @@
 
 mod admin;
 mod followers;
+mod hottest;
 mod journals;
 mod lease;
 mod links;
@@ -86,6 +87,12 @@ impl Router {
     pub fn is_ready(&self) -> bool {
         let standing = self.standing.borrow();
         standing.has_lease() && !standing.fenced
+    }
+
+    /// Brings its gauges up to date.
+    pub fn measure(&self) {
+        self.writes.measure();
+        self.measure_journals();
     }
 
     pub async fn ready(&self) {

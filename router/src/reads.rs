@@ -10,6 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tidings_metrics::{Budget, StoreCall};
 use tidings_proto::{
     Error,
     link::{FromRouter, Query, from_router::Body},
@@ -65,7 +66,7 @@ impl Router {
         if waiting.count >= WAITING_READS {
             return peer.reply(
                 id,
-                Body::Error(Error::unavailable("the store is not keeping up with reads")),
+                Body::Error(Budget::Reads.shed("the store is not keeping up with reads")),
             );
         }
         waiting.count += 1;
@@ -83,7 +84,7 @@ impl Router {
             // Held until the answers are queued, which bounds the memory that they take.
             let _slot = self.reads.slots.acquire().await;
             let callers = self.reads.take_callers(&query);
-            let body = match self.store.read(&query).await {
+            let body = match StoreCall::Read.measure(self.store.read(&query)).await {
                 Ok(slice) => Body::Slice(slice),
                 Err(error) => Body::Error(Error::unavailable(format!("the store failed: {error}"))),
             };

@@ -10,6 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use prost::Message;
+use tidings_metrics::{Budget, METRICS, StoreCall};
 use tidings_proto::{
     Error,
     link::{Done, Post, from_router::Body},
@@ -47,11 +48,16 @@ impl Writes {
     pub fn take_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
         let cost = (bytes + WRITE_OVERHEAD_BYTES).min(self.budget_bytes as usize);
         let room = self.budget.clone().try_acquire_many_owned(cost as u32);
-        room.map_err(|_| Error::unavailable("the store is not keeping up with writes"))
+        room.map_err(|_| Budget::Writes.shed("the store is not keeping up with writes"))
     }
 
     pub fn is_idle(&self) -> bool {
         self.budget.available_permits() == self.budget_bytes as usize
+    }
+
+    pub fn measure(&self) {
+        let limit = self.budget_bytes as usize;
+        Budget::Writes.show_use(limit - self.budget.available_permits(), limit);
     }
 
     pub fn stored(&self) -> u64 {
@@ -80,7 +86,7 @@ impl Router {
     }
 
     async fn store_then_fan_out(&self, peer: &Peer, id: u64, post: Arc<Post>, encoded: &Bytes) {
-        let Err(error) = self.store.write(post.clone()).await else {
+        let Err(error) = StoreCall::Write.measure(self.store.write(post.clone())).await else {
             return match self.fan_out(&post.topic, encoded) {
                 Ok(()) => peer.reply(id, Body::Done(Done {})),
                 Err(reason) => peer.refuse(id, reason),
@@ -97,7 +103,7 @@ impl Router {
     async fn write_until_stored(&self, post: &Arc<Post>) {
         loop {
             let _slot = self.writes.retries.acquire().await;
-            if self.store.write(post.clone()).await.is_ok() {
+            if StoreCall::Write.measure(self.store.write(post.clone())).await.is_ok() {
                 return;
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
@@ -107,6 +113,7 @@ impl Router {
     /// Says whether the post may be acknowledged: the lease or the topic may have gone meanwhile.
     fn fan_out(&self, topic: &str, encoded: &Bytes) -> Result<(), &'static str> {
         self.writes.stored.fetch_add(1, Ordering::Relaxed);
+        METRICS.posts_total.inc();
         let standing = self.standing.borrow();
         let part = standing.part_in(topic);
         self.followers.deliver(topic, || encoded.clone(), part);

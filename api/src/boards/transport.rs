@@ -15,7 +15,7 @@ use tonic::{Request, Response};
 
 use crate::{
     Api, grpc,
-    http::{Body, Names, Parameters, Reply},
+    http::{Body, Caller, Names, Parameters, Reply},
 };
 
 type Shared = State<Arc<Api>>;
@@ -35,64 +35,69 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
 
 async fn read(
     State(api): Shared,
+    caller: Caller,
     Names(board): Names<String>,
     Parameters(request): Parameters<RankingRequest>,
 ) -> Reply<Ranking> {
-    Ok(Json(api.ranking(RankingRequest { board, ..request }).await?))
+    Ok(Json(api.ranking(caller.admit(RankingRequest { board, ..request })?).await?))
 }
 
 async fn submit(
     State(api): Shared,
+    caller: Caller,
     Names(board): Names<String>,
     Body(request): Body<Scores>,
 ) -> Reply<ScoreResults> {
     if !request.board.is_empty() && request.board != board {
         return Err(Error::invalid("board: differs from the one in the path").into());
     }
-    Ok(Json(api.submit_scores(Scores { board, ..request }).await?))
+    Ok(Json(api.submit_scores(caller.admit(Scores { board, ..request })?).await?))
 }
 
 async fn remove(
     State(api): Shared,
+    caller: Caller,
     Names((board, player)): Names<(String, String)>,
     Parameters(request): Parameters<BoardPlayer>,
 ) -> Reply<Season> {
-    Ok(Json(api.remove_from_board(BoardPlayer { board, player, ..request }).await?))
+    Ok(Json(api.remove_from_board(caller.admit(BoardPlayer { board, player, ..request })?).await?))
 }
 
 async fn open(
     State(api): Shared,
+    caller: Caller,
     Names((board, season)): Names<(String, String)>,
 ) -> Reply<Season> {
-    Ok(Json(Api::open_season(&api, SeasonName { board, season }).await?))
+    Ok(Json(Api::open_season(&api, caller.admit(SeasonName { board, season })?).await?))
 }
 
 async fn close(
     State(api): Shared,
+    caller: Caller,
     Names((board, season)): Names<(String, String)>,
 ) -> Reply<Season> {
-    Ok(Json(Api::close_season(&api, SeasonName { board, season }).await?))
+    Ok(Json(Api::close_season(&api, caller.admit(SeasonName { board, season })?).await?))
 }
 
 #[tonic::async_trait]
 impl Boards for Api {
     async fn submit(&self, request: Request<Scores>) -> grpc::Reply<ScoreResults> {
-        Ok(Response::new(self.submit_scores(request.into_inner()).await?))
+        Ok(Response::new(self.submit_scores(grpc::admit(request)?).await?))
     }
 
     async fn read(&self, request: Request<RankingRequest>) -> grpc::Reply<Ranking> {
-        Ok(Response::new(self.ranking(request.into_inner()).await?))
+        Ok(Response::new(self.ranking(grpc::admit(request)?).await?))
     }
 
     async fn remove_player(&self, request: Request<BoardPlayer>) -> grpc::Reply<Season> {
-        Ok(Response::new(self.remove_from_board(request.into_inner()).await?))
+        Ok(Response::new(self.remove_from_board(grpc::admit(request)?).await?))
     }
 
     async fn open_season(&self, request: Request<SeasonName>) -> grpc::Reply<Season> {
-        Ok(Response::new(Api::open_season(self, request.into_inner()).await?))
+        Ok(Response::new(Api::open_season(self, grpc::admit(request)?).await?))
     }
 
     async fn close_season(&self, request: Request<SeasonName>) -> grpc::Reply<Season> {
-        Ok(Response::new(Api::close_season(self, request.into_inner()).await?))
+        Ok(Response::new(Api::close_season(self, grpc::admit(request)?).await?))
     }
 }

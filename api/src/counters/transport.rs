@@ -15,7 +15,7 @@ use tonic::{Request, Response};
 
 use crate::{
     Api, grpc,
-    http::{Body, Names, Reply},
+    http::{Body, Caller, Names, Reply},
 };
 
 /// A feed outlives its call, so it needs the API's own handle.
@@ -24,7 +24,8 @@ struct Service(Arc<Api>);
 pub(crate) fn routes(api: &Arc<Api>) -> Router {
     let service =
         CountersServer::new(Service(api.clone())).max_decoding_message_size(api.limits.post_bytes);
-    let player_named_increments = async |api| list(api, Names("increments".into())).await;
+    let player_named_increments =
+        async |api, caller| list(api, caller, Names("increments".into())).await;
     Router::new()
         .route("/v1/counters/increments", post(add).get(player_named_increments))
         .route("/v1/counters/{player}", get(list))
@@ -34,22 +35,27 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
 
 async fn add(
     State(api): State<Arc<Api>>,
+    caller: Caller,
     Body(request): Body<Increments>,
 ) -> Reply<IncrementResults> {
-    Ok(Json(api.increment(request.increments).await?))
+    Ok(Json(api.increment(caller.admit(request)?.increments).await?))
 }
 
-async fn list(State(api): State<Arc<Api>>, Names(player): Names<String>) -> Reply<CounterList> {
-    Ok(Json(api.counters(&player).await?))
+async fn list(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    Names(player): Names<String>,
+) -> Reply<CounterList> {
+    Ok(Json(api.counters(&caller.admit(CountersRequest { player })?.player).await?))
 }
 
 #[tonic::async_trait]
 impl Counters for Service {
     async fn add(&self, request: Request<Increments>) -> grpc::Reply<IncrementResults> {
-        Ok(Response::new(self.0.increment(request.into_inner().increments).await?))
+        Ok(Response::new(self.0.increment(grpc::admit(request)?.increments).await?))
     }
 
     async fn get(&self, request: Request<CountersRequest>) -> grpc::Reply<CounterList> {
-        Ok(Response::new(self.0.counters(&request.into_inner().player).await?))
+        Ok(Response::new(self.0.counters(&grpc::admit(request)?.player).await?))
     }
 }

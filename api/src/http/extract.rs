@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use axum::{
+    Extension,
     extract::{FromRequest, FromRequestParts, Path, Query, Request},
     http::request::Parts,
 };
@@ -13,14 +14,17 @@ use tidings_proto::{Error, json};
 use tokio::time::timeout;
 
 use super::Failure;
-use crate::Api;
+use crate::{Api, keys::Pass};
 
-/// An oversized body is read and thrown away up to this many times the limit, because most HTTP
+/// A body that is refused is read and thrown away up to this many times the limit, because most HTTP
 /// clients see a reply only after they have sent everything.
 const DISCARD_FACTOR: usize = 4;
 
 /// The longest pause within a body. Past it, the request is refused.
 const BODY_PAUSE: Duration = Duration::from_secs(30);
+
+/// What the request's key allows.
+pub(crate) type Caller = Extension<Pass>;
 
 /// The variable parts of the path.
 pub(crate) struct Names<T>(pub T);
@@ -61,23 +65,34 @@ impl<T: DeserializeOwned> FromRequest<Arc<Api>> for Body<T> {
     type Rejection = Failure;
 
     async fn from_request(request: Request, api: &Arc<Api>) -> Result<Self, Failure> {
-        let (mut body, limit) = (request.into_body(), api.limits.post_bytes);
-        let (mut bytes, mut size) = (Vec::new(), 0);
-        let stalled = |_| Error::unavailable("the body stalled");
-        while size <= limit.saturating_mul(DISCARD_FACTOR)
-            && let Some(frame) = timeout(BODY_PAUSE, body.frame()).await.map_err(stalled)?
-        {
-            let frame = frame
-                .map_err(|error| Error::unavailable(format!("the body was cut off: {error}")))?;
-            let data = frame.into_data().unwrap_or_default();
-            size += data.len();
-            if size <= limit {
-                bytes.extend_from_slice(&data);
-            }
-        }
-        if size > limit {
-            return Err(Error::limit(format!("the body has more than {limit} bytes")).into());
-        }
+        let bytes = read_body(request.into_body(), api.limits.post_bytes, |_| true).await?;
         Ok(Self(json::parse(&bytes)?))
     }
+}
+
+/// `has_room` is told the size of each part. If it says no, what has been read is let go.
+pub(crate) async fn read_body(
+    mut body: axum::body::Body,
+    limit: usize,
+    mut has_room: impl FnMut(usize) -> bool,
+) -> Result<Vec<u8>, Error> {
+    let (mut bytes, mut size) = (Vec::new(), 0);
+    let stalled = |_| Error::unavailable("the body stalled");
+    while size <= limit.saturating_mul(DISCARD_FACTOR)
+        && let Some(frame) = timeout(BODY_PAUSE, body.frame()).await.map_err(stalled)?
+    {
+        let frame =
+            frame.map_err(|error| Error::unavailable(format!("the body was cut off: {error}")))?;
+        let data = frame.into_data().unwrap_or_default();
+        size += data.len();
+        if size <= limit && has_room(data.len()) {
+            bytes.extend_from_slice(&data);
+        } else {
+            bytes = Vec::new();
+        }
+    }
+    if size > limit {
+        return Err(Error::limit(format!("the body has more than {limit} bytes")));
+    }
+    Ok(bytes)
 }

@@ -19,7 +19,7 @@ use crate::{
     Api,
     groups::Kind,
     grpc,
-    http::{Body, Names, Reply},
+    http::{Body, Caller, Names, Reply},
 };
 
 /// Each call that takes a message: its path, its gRPC method, and what it does.
@@ -27,7 +27,8 @@ macro_rules! calls {
     (|$api:ident, $message:ident| $($path:literal $method:ident($request:ty) -> $reply:ty = $call:expr;)*) => {
         fn posts() -> Router<Arc<Api>> {
             Router::new()$(.route($path, post(
-                async |State($api): State<Arc<Api>>, Body($message): Body<$request>| -> Reply<$reply> {
+                async |State($api): State<Arc<Api>>, caller: Caller, Body(message): Body<$request>| -> Reply<$reply> {
+                    let $message = caller.admit(message)?;
                     Ok(Json($call.await?))
                 }
             )))*
@@ -36,13 +37,13 @@ macro_rules! calls {
         #[tonic::async_trait]
         impl Social for Api {$(
             async fn $method(&self, request: Request<$request>) -> grpc::Reply<$reply> {
-                let ($api, $message) = (self, request.into_inner());
+                let ($api, $message) = (self, grpc::admit(request)?);
                 Ok(Response::new($call.await?))
             }
         )*
 
             async fn cancel_promotion(&self, request: Request<PromotionName>) -> grpc::Reply<Outcome> {
-                Ok(Response::new(self.end_promotion(request.into_inner().id).await?))
+                Ok(Response::new(self.end_promotion(grpc::admit(request)?.id).await?))
             }
 
             async fn erase(&self, request: Request<PlayerName>) -> grpc::Reply<Outcome> {
@@ -78,14 +79,20 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
 
 async fn unfriend(
     State(api): State<Arc<Api>>,
+    caller: Caller,
     Names((player, other)): Names<(String, String)>,
 ) -> Reply<Outcome> {
     let action = friend_command::Action::Remove.into();
-    Ok(Json(api.befriend(&Backend, FriendCommand { action, player, other }).await?))
+    let command = caller.admit(FriendCommand { action, player, other })?;
+    Ok(Json(api.befriend(&Backend, command).await?))
 }
 
-async fn cancel_promotion(State(api): State<Arc<Api>>, Names(id): Names<String>) -> Reply<Outcome> {
-    Ok(Json(api.end_promotion(id).await?))
+async fn cancel_promotion(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    Names(id): Names<String>,
+) -> Reply<Outcome> {
+    Ok(Json(api.end_promotion(caller.admit(PromotionName { id })?.id).await?))
 }
 
 async fn erase(State(api): State<Arc<Api>>, Names(player): Names<String>) -> Reply<Outcome> {

@@ -15,7 +15,7 @@ use tonic::{Request, Response};
 
 use crate::{
     Api, grpc,
-    http::{Body, Names, Parameters, Reply},
+    http::{Body, Caller, Names, Parameters, Reply},
 };
 
 /// A feed outlives its call, so it needs the API's own handle.
@@ -24,7 +24,7 @@ struct Service(Arc<Api>);
 pub(crate) fn routes(api: &Arc<Api>) -> Router {
     let service =
         WalletsServer::new(Service(api.clone())).max_decoding_message_size(api.limits.post_bytes);
-    let player_named_ops = async |api| wallet(api, Names("ops".into())).await;
+    let player_named_ops = async |api, caller| wallet(api, caller, Names("ops".into())).await;
     Router::new()
         .route("/v1/wallets/ops", post(apply).get(player_named_ops))
         .route("/v1/wallets/{player}", get(wallet))
@@ -35,34 +35,41 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
 
 async fn apply(
     State(api): State<Arc<Api>>,
+    caller: Caller,
     Body(request): Body<WalletOps>,
 ) -> Reply<WalletResults> {
-    Ok(Json(api.apply_to_wallets(request.ops).await?))
+    Ok(Json(api.apply_to_wallets(caller.admit(request)?.ops).await?))
 }
 
-async fn wallet(State(api): State<Arc<Api>>, Names(player): Names<String>) -> Reply<Wallet> {
-    Ok(Json(api.wallet(&player).await?))
+async fn wallet(
+    State(api): State<Arc<Api>>,
+    caller: Caller,
+    Names(player): Names<String>,
+) -> Reply<Wallet> {
+    Ok(Json(api.wallet(&caller.admit(WalletRequest { player })?.player).await?))
 }
 
 async fn history(
     State(api): State<Arc<Api>>,
+    caller: Caller,
     Names(player): Names<String>,
     Parameters(request): Parameters<WalletHistoryRequest>,
 ) -> Reply<WalletHistory> {
-    Ok(Json(api.wallet_history(WalletHistoryRequest { player, ..request }).await?))
+    let request = caller.admit(WalletHistoryRequest { player, ..request })?;
+    Ok(Json(api.wallet_history(request).await?))
 }
 
 #[tonic::async_trait]
 impl Wallets for Service {
     async fn apply(&self, request: Request<WalletOps>) -> grpc::Reply<WalletResults> {
-        Ok(Response::new(self.0.apply_to_wallets(request.into_inner().ops).await?))
+        Ok(Response::new(self.0.apply_to_wallets(grpc::admit(request)?.ops).await?))
     }
 
     async fn get(&self, request: Request<WalletRequest>) -> grpc::Reply<Wallet> {
-        Ok(Response::new(self.0.wallet(&request.into_inner().player).await?))
+        Ok(Response::new(self.0.wallet(&grpc::admit(request)?.player).await?))
     }
 
     async fn history(&self, request: Request<WalletHistoryRequest>) -> grpc::Reply<WalletHistory> {
-        Ok(Response::new(self.0.wallet_history(request.into_inner()).await?))
+        Ok(Response::new(self.0.wallet_history(grpc::admit(request)?).await?))
     }
 }

@@ -8,8 +8,8 @@ use tidings_api::{Claims, Tokens};
 use tidings_proto::{Clock, SystemClock};
 
 use crate::{
-    config::{Config, Secret},
-    data_folder::DataFolder,
+    config::Config,
+    keys_file::KeysFile,
     output::{print, print_json},
 };
 
@@ -46,7 +46,7 @@ pub fn run(Token { player, game, read, write, ttl, json }: Token, config: &Confi
 }
 
 pub fn signer(config: &Config) -> Result<Tokens> {
-    Ok(Tokens::new(&DataFolder(&config.data).secret(Secret::TokenSecret)?)?)
+    Ok(Tokens::new(&KeysFile::load(config)?.token_secrets(config)?[0])?)
 }
 
 pub fn expiry_in(ttl: Duration) -> f64 {

@@ -24,7 +24,7 @@ pub enum Secret {
 }
 
 impl Secret {
-    const ALL: [Self; 5] = [
+    pub const ALL: [Self; 5] = [
         Self::ApiKey,
         Self::TokenSecret,
         Self::LinkSecret,

@@ -1,6 +1,9 @@
 //! The log, on standard error.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    sync::OnceLock,
+};
 
 use serde::{Deserialize, Serialize};
 use tracing::Level;
@@ -15,8 +18,23 @@ pub enum LogLevel {
     Debug,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+impl LogFormat {
+    pub fn is_json_in_use() -> bool {
+        FORMAT.get() == Some(&Self::Json)
+    }
+}
+
 impl LogLevel {
-    pub fn start(self) {
+    pub fn start(self, format: LogFormat) {
         // Libraries never go below `info`: there they print whole frames, with tokens in them.
         let (own, libraries) = match self {
             Self::Error => (Level::ERROR, Level::ERROR),
@@ -25,7 +43,13 @@ impl LogLevel {
             Self::Debug => (Level::DEBUG, Level::INFO),
         };
         let filter = Targets::new().with_target("tidings", own).with_default(libraries);
-        let lines = fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
-        tracing_subscriber::registry().with(lines.with_target(false)).with(filter).init();
+        let lines = fmt::layer().with_writer(io::stderr);
+        let lines = match FORMAT.get_or_init(|| format) {
+            LogFormat::Text => {
+                lines.with_ansi(io::stderr().is_terminal()).with_target(false).boxed()
+            }
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
+        tracing_subscriber::registry().with(lines).with(filter).init();
     }
 }

@@ -56,3 +56,18 @@ fn the_examples_are_valid() {
         config.check().unwrap();
     }
 }
+
+#[test]
+fn the_sample_shows_true_defaults_and_valid_examples() {
+    let uncommented = |with_examples: bool| -> Config {
+        let line = |line: &'static str| match line.strip_prefix('#') {
+            Some(rest) if with_examples || !rest.starts_with(' ') => rest,
+            _ => line,
+        };
+        toml::from_str(&Vec::from_iter(SAMPLE.lines().map(line)).join("\n")).unwrap()
+    };
+    assert_eq!(toml::from_str::<Config>(SAMPLE).unwrap(), Config::default());
+    assert_eq!(uncommented(false), Config::default());
+    assert_ne!(uncommented(true), Config::default());
+    uncommented(true).check().unwrap();
+}

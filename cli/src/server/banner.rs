@@ -26,6 +26,14 @@ pub(super) fn show(role: Role, config: &Config, ports: &Ports) {
     let facts = [
         ("clients", ports.client.map(|address| format!("ws://{address}/v1/ws"))),
         (backend.0, ports.backend.map(|address| format!("http://{address}{}", backend.1))),
+        (
+            "console",
+            ports
+                .backend
+                .filter(|_| role.includes(Role::Api))
+                .map(|at| format!("http://{at}/console/")),
+        ),
+        ("keys", config.keys_file.as_ref().map(|path| format!("in {}", path.display()))),
         ("links", ports.link.clone()),
         ("store", role.includes(Role::Router).then_some(store)),
         ("API key", role.includes(Role::Api).then(|| source(Secret::ApiKey))),

@@ -1,9 +1,10 @@
 //! What a server needs of the operating system.
 
-use std::io;
+use std::{io, path::Path};
 
 use anyhow::{Context, Result};
 use rustix::process::{Resource, getrlimit, setrlimit};
+use tidings_metrics::METRICS;
 use tokio::{
     net::{TcpListener, TcpSocket, lookup_host},
     signal::unix::{SignalKind, signal},
@@ -12,6 +13,9 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 /// Connections that may wait to be accepted. The kernel lowers it to its own limit.
 const BACKLOG: u32 = 65_535;
+
+/// The most file descriptors that are kept from clients.
+const RESERVED_FILES: u64 = 2048;
 
 /// The first SIGTERM or SIGINT asks for a drain; a second ends the process at once.
 pub fn cancel_on_signal(stopping: CancellationToken) -> Result<AbortOnDropHandle<()>> {
@@ -39,6 +43,21 @@ pub fn raise_file_limit() {
     limit.current = limit.maximum;
     if let Err(error) = setrlimit(Resource::Nofile, limit) {
         tracing::debug!("cannot raise the limit on open files: {error}");
+    }
+}
+
+/// The rest are kept for the store, links and backends, which a crowd of clients must not starve.
+pub fn files_for_clients() -> usize {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    (limit - (limit / 4).min(RESERVED_FILES)).try_into().unwrap_or(usize::MAX)
+}
+
+/// As `df` reckons it, without the blocks that only root may use.
+pub fn measure_disk(folder: &Path) {
+    if let Ok(disk) = rustix::fs::statvfs(folder) {
+        let used = disk.f_blocks.saturating_sub(disk.f_bfree) as f64;
+        let gauge = METRICS.disk_used_ratio.with_label_values(&[folder.to_string_lossy()]);
+        gauge.set(used / (used + disk.f_bavail as f64));
     }
 }
 

@@ -7,6 +7,10 @@ use tidings_proto::{
     Code, Connect, Error, Event, PostRequest, ReadRequest, ServerFrame, Subscribe, Update,
     client_frame::Command, server_frame::Body,
 };
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::support::{
     API_KEY, DEADLINE, Server,
@@ -56,6 +60,20 @@ pub async fn request(url: String, key: Option<&str>, body: Option<String>) -> Op
         Some(Reply { status: response.status().as_u16(), body })
     };
     tokio::task::spawn_blocking(call).await.unwrap()
+}
+
+/// A request such as `GET /path`, on a connection of its own. Returns the whole reply, with its head.
+pub async fn exchange(address: &str, request: &str, key: &str, body: &str) -> String {
+    let head = format!(
+        "{request} HTTP/1.1\r\nHost: tidings\r\nConnection: close\r\n\
+         Authorization: Bearer {key}\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
+    let (mut socket, mut reply) = (TcpStream::connect(address).await.unwrap(), Vec::new());
+    socket.write_all((head + body).as_bytes()).await.unwrap();
+    // A refusal that leaves the body unread may end in a reset.
+    _ = within("the reply ends", socket.read_to_end(&mut reply)).await;
+    String::from_utf8(reply).unwrap()
 }
 
 pub async fn http_get(server: &Server, path: &str) -> Reply {

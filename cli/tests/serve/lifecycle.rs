@@ -8,6 +8,7 @@ use crate::{
         connected, expect_close, expect_delivery, join, key, numbered, numbers, open, post, stored,
     },
     commands::run,
+    metrics::metric,
     support::{
         Server, free_address,
         subscriber::{Format, Socket},
@@ -85,6 +86,8 @@ async fn a_full_disk_fails_posts_and_loses_nothing_acknowledged() {
         assert!(acknowledged < 100, "no post failed");
     };
     assert_eq!(error.code(), Code::Unavailable);
+    assert!(metric(&server, r#"store_errors_total{call="write"}"#).await > 0.0);
+    until("the log says why", async || server.log().contains("File too large").then_some(())).await;
     subscriber.ping().await;
     assert!(acknowledged > 0 && subscriber.copies["t"].cells.len() <= acknowledged as usize);
     assert_eq!(numbers(&stored(&server, "t").await), Vec::from_iter(0..acknowledged));

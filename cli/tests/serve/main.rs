@@ -6,12 +6,17 @@ mod calls;
 mod commands;
 mod convergence;
 mod deletion;
+mod keys;
 mod lifecycle;
 mod limits;
 mod matches;
 mod memory;
+mod metrics;
+mod overload;
 mod pages;
+mod rates;
 mod resume;
+mod rotation;
 mod settings;
 #[path = "../support/mod.rs"]
 mod support;

@@ -10,6 +10,7 @@ use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::{
     calls::{connected, expect_delivery, join, next_update, post, read, stored},
+    metrics::metric,
     support::{Server, subscriber::Format, within},
 };
 
@@ -19,7 +20,7 @@ const MIB: usize = 1 << 20;
 const PATIENT: &str = "proxy.heartbeat = '1h'";
 
 /// Resident memory, without the pages of the binary itself.
-fn resident_bytes(server: &Server) -> usize {
+pub fn resident_bytes(server: &Server) -> usize {
     let status = fs::read_to_string(format!("/proc/{}/status", server.pid())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     line.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
@@ -47,6 +48,7 @@ async fn updates_do_not_pile_up_behind_a_client_that_never_reads() {
 
     post(&server, [Event::put("t", "k", "f", "last")]).await;
     deaf.converge(&[("t".into(), stored(&server, "t").await)].into()).await;
+    assert!(metric(&server, "slow_clients_total").await > 0.0);
     let counts = deaf.copies["t"].counts;
     assert!(counts.skips > 0 && counts.updates < 20 && deaf.connections == 1, "{counts:?}");
 }

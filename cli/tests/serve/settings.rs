@@ -126,3 +126,41 @@ async fn no_secret_reaches_the_most_talkative_log_or_an_error() {
         assert!(!printed.contains(secret) && !printed.contains(&hex), "{printed}");
     }
 }
+
+#[tokio::test]
+async fn config_check_passes_the_sample_and_names_what_is_wrong() {
+    let folder = tempfile::tempdir().unwrap();
+    let sample = run(tidings(folder.path()).args(["config", "sample"]), "").await.output();
+    let check = async |settings: &str| {
+        fs::write(folder.path().join("t.toml"), settings).unwrap();
+        run(tidings(folder.path()).args(["config", "check", "--config", "t.toml"]), "").await
+    };
+    assert_eq!(check(&sample).await.output(), "The settings are valid.\n");
+    for (settings, cause) in [
+        ("lisen = 'x'", "line 1: unknown field `lisen`"),
+        ("listen = '7700'", "listen must be HOST:PORT"),
+        ("store = 'postgres://db/game'", "cql://"),
+        ("keys_file = 'none.toml'", "cannot read none.toml"),
+        ("cql.tls_ca_file = 'none.pem'", "cannot read none.pem"),
+        ("limits.backend_bytes = 1000", "more than limits.post_bytes"),
+    ] {
+        let error = check(settings).await.error();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1, "it made files");
+}
+
+#[tokio::test]
+async fn bash_completes_commands_and_flags() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = run(tidings(folder.path()).args(["completions", "bash"]), "").await.output();
+    for (words, completion) in [("con", "config\n"), ("serve --api-l", "--api-listen\n")] {
+        let ask = format!(
+            "COMP_WORDS=(tidings {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+             _tidings tidings ${{COMP_WORDS[-1]}} ${{COMP_WORDS[-2]}}; echo ${{COMPREPLY[*]}}"
+        );
+        fs::write(folder.path().join("ask"), format!("{script}\n{ask}")).unwrap();
+        let bash = Command::new("bash").arg(folder.path().join("ask")).output().unwrap();
+        assert_eq!(String::from_utf8(bash.stdout).unwrap(), completion);
+    }
+}

@@ -224,7 +224,8 @@ impl Subscriber {
             Body::Unsubscribed(ended) => match ended.code {
                 Some(code) => {
                     let copy = self.copy(&ended.topic);
-                    (copy.owed, copy.ended) = (None, Some(Error { code, message: ended.reason }));
+                    (copy.owed, copy.ended) =
+                        (None, Some(Error { code, message: ended.reason, retry_after_ms: None }));
                 }
                 None => drop(self.copies.remove(&ended.topic)),
             },

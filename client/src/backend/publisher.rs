@@ -205,9 +205,11 @@ impl Shared {
                 continue;
             }
             let events = batch.iter().flat_map(|job| &job.part.events).cloned().collect();
+            let mut least_wait = Duration::ZERO;
             match timeout_at(deadline, self.backend.post(events)).await {
                 Ok(Err(error)) if error.is_retryable() => {
                     tracing::debug!(%error, "a post failed and will be sent again");
+                    least_wait = error.retry_after();
                     *self.trouble.lock() = Some(error);
                 }
                 Ok(result) => {
@@ -216,7 +218,7 @@ impl Shared {
                 }
                 Err(_) => {}
             }
-            retry_at = Instant::now() + backoff.next_delay();
+            retry_at = Instant::now() + least_wait + backoff.next_delay();
         }
     }
 

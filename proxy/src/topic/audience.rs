@@ -6,6 +6,7 @@
 use std::sync::{Arc, Weak};
 
 use slab::Slab;
+use tidings_metrics::METRICS;
 use tidings_proto::{Following, Fresh, Stale, Subscribed, replica::Version, server_frame::Body};
 
 use super::{Topic, feed::Feed};
@@ -65,12 +66,14 @@ impl Audience {
         }));
         let mut subscriber = Subscriber { outbox, progress, is_parked: false, told_stale: false };
         subscriber.serve(feed, &self.topic);
+        METRICS.subscriptions.inc();
         Slot(self.subscribers.insert(subscriber))
     }
 
     /// Returns the id of its `subscribe` command if that has not been answered.
     pub fn remove(&mut self, slot: Slot) -> Option<u32> {
         let subscriber = self.subscribers.remove(slot.0);
+        METRICS.subscriptions.dec();
         if subscriber.is_parked
             && let Some(topic) = self.topic.upgrade()
         {
@@ -101,14 +104,18 @@ impl Audience {
     /// The fan-out: no allocation and one uncontended lock for each subscriber.
     pub fn send(&mut self, update: &Frame, seq: u64) {
         self.alert_watchers();
+        let mut passed_over = 0;
         for (_, subscriber) in &mut self.subscribers {
-            if matches!(subscriber.progress, Progress::Current)
-                && !subscriber.outbox.push_if_room(update)
-            {
+            if !matches!(subscriber.progress, Progress::Current) {
+                passed_over += 1;
+            } else if !subscriber.outbox.push_if_room(update) {
+                passed_over += 1;
+                METRICS.slow_clients_total.inc();
                 subscriber.progress = Progress::Behind(seq - 1);
                 subscriber.park(&self.topic);
             }
         }
+        METRICS.deliveries_total.inc_by(self.subscribers.len() as u64 - passed_over);
     }
 
     pub fn serve_all(&mut self, feed: &mut Feed) {
@@ -140,7 +147,7 @@ impl Subscriber {
         if feed.refusal.is_some() {
             // Only its connection can end the subscription.
             return self.park(topic);
-        } else if self.is_parked || (!is_owed_cells && self.told_stale == feed.is_stale) {
+        } else if self.is_parked || (!is_owed_cells && self.told_stale == feed.is_stale()) {
             return;
         } else if !self.outbox.has_room() {
             return self.park(topic);
@@ -148,9 +155,9 @@ impl Subscriber {
         if is_owed_cells {
             self.send_cells(feed);
         }
-        if std::mem::replace(&mut self.told_stale, feed.is_stale) != feed.is_stale {
+        if std::mem::replace(&mut self.told_stale, feed.is_stale()) != feed.is_stale() {
             let topic = feed.topic.to_string();
-            let notice = if feed.is_stale {
+            let notice = if feed.is_stale() {
                 Body::Stale(Stale { topic })
             } else {
                 Body::Fresh(Fresh { topic })
@@ -175,7 +182,7 @@ impl Subscriber {
                     }
                 });
                 // That reply says "fresh" unless `stale` follows it.
-                self.told_stale &= !feed.is_stale;
+                self.told_stale &= !feed.is_stale();
                 frames
             }
         };

@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use tidings_metrics::METRICS;
 use tidings_proto::{
     Error, Micros, Snapshot, Update,
     link::{Query, Slice},
@@ -25,7 +26,7 @@ pub(super) struct Feed {
     pub topic: Arc<str>,
     pub replica: Replica,
     pub seq: u64,
-    pub is_stale: bool,
+    staleness: Option<Staleness>,
     /// Why the topic cannot be subscribed to.
     pub refusal: Option<Error>,
     pub charge: Charge,
@@ -41,6 +42,15 @@ pub(super) struct Feed {
     read_promised: u64,
 }
 
+/// Counts a topic as stale for as long as it exists.
+struct Staleness;
+
+impl Drop for Staleness {
+    fn drop(&mut self) {
+        METRICS.stale_topics.dec();
+    }
+}
+
 impl Feed {
     pub fn new(
         topic: Arc<str>,
@@ -53,7 +63,7 @@ impl Feed {
             topic,
             replica,
             seq: 0,
-            is_stale: false,
+            staleness: None,
             refusal: None,
             version: None,
             history: History::new(history_bytes),
@@ -63,6 +73,20 @@ impl Feed {
             read_finished: 0,
             read_promised: 0,
         }
+    }
+
+    pub fn is_stale(&self) -> bool {
+        self.staleness.is_some()
+    }
+
+    /// Says whether that is a change.
+    pub fn set_stale(&mut self, is_stale: bool) -> bool {
+        let was_stale = self.is_stale();
+        self.staleness = is_stale.then(|| {
+            METRICS.stale_topics.inc();
+            Staleness
+        });
+        was_stale != is_stale
     }
 
     pub fn record(&mut self, diff: Diff) -> Frame {

@@ -6,6 +6,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, join, join_all},
 };
+use tidings_metrics::METRICS;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Topics;
@@ -50,10 +51,12 @@ impl Topics {
         let (started, mut views) = (Instant::now(), self.routers.watch());
         let succeeded = self.register_and_read(topic).await;
         drop(turn);
+        METRICS.refreshes_total.inc();
         if succeeded {
             self.store_answered.notify_waiters();
             return sleep(started.elapsed().clamp(SHORTEST_REST, LONGEST_REST)).await;
         }
+        METRICS.refresh_errors_total.inc();
         topic.lock().fail_refresh();
         // Waiting in turns bounds the rate of retries however many topics have failed.
         let retry_turn = async {

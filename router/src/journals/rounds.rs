@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use tidings_metrics::StoreCall;
 use tidings_proto::{
     Micros,
     link::{Post, Query, Slice},
@@ -182,7 +183,7 @@ impl Rounds {
             return Ok((store.head(&self.name, Some(head)).await? == head).then_some(head));
         }
         let entry = Arc::new(Entry { number: draft.number, rows: mem::take(&mut draft.rows) });
-        let result = store.append(&self.name, entry.clone()).await;
+        let result = StoreCall::Append.measure(store.append(&self.name, entry.clone())).await;
         match result {
             Ok(true) => {
                 entries.fetch_add(1, Relaxed);

@@ -172,7 +172,7 @@ impl Session {
         };
         // The server has already spread its requests to move over time.
         let at_once = asked_to_move && self.backoff.is_reset();
-        let delay = self.backoff.next_delay();
+        let delay = reason.retry_after() + self.backoff.next_delay();
         self.phase = Phase::BackingOff { until: if at_once { now } else { now + delay } };
         self.actions.push_back(Action::HangUp);
         self.calls.connection_lost(&reason);

@@ -272,12 +272,14 @@ impl Topics {
     }
 
     fn retry_or_end(&mut self, name: String, reason: Error, now: Instant, events: &mut EventQueue) {
-        let passing = reason.is_retryable() || reason.code() == Code::TokenExpired;
+        let passing = reason.is_retryable()
+            || matches!(reason.code(), Code::TokenExpired | Code::RateLimited);
         if passing && let Some(topic) = self.topics.get_mut(&name) {
             topic.step = Step::Unsent;
             topic.show_freshness(&name, events);
             self.to_retry.insert(name);
-            self.retry_at.get_or_insert_with(|| now + self.backoff.next_delay());
+            self.retry_at
+                .get_or_insert_with(|| now + reason.retry_after() + self.backoff.next_delay());
         } else if self.remove(&name, &reason).is_some_and(|topic| topic.needs_ended_event) {
             events.push(ClientEvent::Ended { topic: name, reason });
         }

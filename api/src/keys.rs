@@ -1,0 +1,151 @@
+//! Backends' keys, each good for some actions on some topics.
+
+mod actions;
+mod scopes;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use aws_lc_rs::digest::{SHA256, digest};
+use parking_lot::RwLock;
+use serde::Deserialize;
+use tidings_proto::{Code, Error};
+
+pub(crate) use self::{actions::Action, scopes::Scoped};
+use crate::tokens::grants;
+
+/// A shorter key could be guessed.
+const SHORTEST_SECRET: usize = 16;
+
+/// One key, as the keys file gives it.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct KeySettings {
+    /// Each is accepted, so that one can replace another with no gap.
+    secrets: Vec<String>,
+    actions: Vec<Action>,
+    /// A final `*` matches any ending.
+    #[serde(default)]
+    topics: Vec<String>,
+}
+
+/// The keys in force. They are found by digest, so the time taken tells nothing of them.
+#[derive(Default)]
+pub struct Keys(RwLock<HashMap<Vec<u8>, Arc<Key>>>);
+
+struct Key {
+    name: String,
+    actions: Vec<Action>,
+    topics: Vec<String>,
+    covers_every_topic: bool,
+}
+
+/// A key's leave to make one call. The call must still [`admit`](Pass::admit) its request.
+#[derive(Clone)]
+pub(crate) struct Pass {
+    key: Arc<Key>,
+    action: Action,
+}
+
+impl Keys {
+    /// `master` has every right. A fault quotes no secret.
+    pub fn new(
+        master: Option<&str>,
+        named: &BTreeMap<String, KeySettings>,
+    ) -> Result<Self, String> {
+        let mut keys = HashMap::new();
+        if let Some(secret) = master {
+            if !is_printable(secret) {
+                return Err("the API key must be printable ASCII with no spaces".into());
+            }
+            keys.insert(fingerprint(secret), Key::new("API key", &[Action::All], &["*".into()]));
+        }
+        for (name, settings) in named {
+            settings.check().map_err(|fault| format!("keys.{name}.{fault}"))?;
+            let key = Key::new(name, &settings.actions, &settings.topics);
+            for secret in &settings.secrets {
+                if let Some(other) = keys.insert(fingerprint(secret), key.clone()) {
+                    return Err(format!("keys.{name} has a secret that {:?} has", other.name));
+                }
+            }
+        }
+        Ok(Self(RwLock::new(keys)))
+    }
+
+    pub fn replace(&self, new: Self) {
+        *self.0.write() = new.0.into_inner();
+    }
+
+    pub(crate) fn authorize(&self, secret: &str, action: Action) -> Result<Pass, Error> {
+        let key = self.0.read().get(&fingerprint(secret)).cloned();
+        let key = key.ok_or_else(|| Error::new(Code::Unauthenticated, "the API key is wrong"))?;
+        let is_listed = key.actions.contains(&action) || key.actions.contains(&Action::All);
+        let need = match action {
+            Action::All if !(is_listed && key.covers_every_topic) => "every right".into(),
+            _ if !is_listed => format!("the action `{}`", action.name()),
+            _ => return Ok(Pass { key, action }),
+        };
+        Err(Error::denied(format!("this call needs {need}, which the key {:?} lacks", key.name)))
+    }
+}
+
+impl Pass {
+    /// Gives the request back if the key covers every topic that it names.
+    pub fn admit<T: Scoped>(&self, request: T) -> Result<T, Error> {
+        if !self.key.covers_every_topic {
+            request.check_topics(self)?;
+        }
+        Ok(request)
+    }
+
+    fn check(&self, prefix: &str, id: &str) -> Result<(), Error> {
+        let (Key { name, topics, .. }, topic) = (&*self.key, [prefix, id].concat());
+        if grants(topics, &topic) {
+            return Ok(());
+        }
+        // It has not been held to a limit yet.
+        let topic = &topic[..topic.floor_char_boundary(256)];
+        Err(Error::denied(format!("the key {name:?} does not cover the topic {topic:?}")))
+    }
+}
+
+impl Key {
+    fn new(name: &str, actions: &[Action], topics: &[String]) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.into(),
+            actions: actions.into(),
+            topics: topics.into(),
+            covers_every_topic: topics.iter().any(|pattern| pattern == "*"),
+        })
+    }
+}
+
+impl KeySettings {
+    fn check(&self) -> Result<(), String> {
+        let is_sound = |secret: &String| secret.len() >= SHORTEST_SECRET && is_printable(secret);
+        let has_inner_star =
+            |topic: &String| topic.strip_suffix('*').unwrap_or(topic).contains('*');
+        if self.secrets.is_empty() || !self.secrets.iter().all(is_sound) {
+            Err(format!(
+                "secrets: give one or more, each of at least {SHORTEST_SECRET} printable ASCII \
+                 characters with no spaces"
+            ))
+        } else if self.topics.is_empty() && self.actions.iter().any(|&it| it != Action::Monitor) {
+            Err(r#"topics: must list what the key covers, such as ["chat:*"] or ["*"]"#.into())
+        } else if self.topics.iter().any(has_inner_star) {
+            Err("topics: a `*` may stand only at the end".into())
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn is_printable(secret: &str) -> bool {
+    secret.bytes().all(|byte| byte.is_ascii_graphic())
+}
+
+fn fingerprint(secret: &str) -> Vec<u8> {
+    digest(&SHA256, secret.as_bytes()).as_ref().into()
+}

@@ -1,0 +1,68 @@
+//! The file of backends' keys and token secrets.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use tidings_api::KeySettings;
+
+use crate::{
+    config::{Config, Secret, line_of},
+    data_folder::DataFolder,
+};
+
+/// Secrets shorter than this can be guessed offline from one token.
+pub const STRONG_SECRET_BYTES: usize = 32;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KeysFile {
+    token_secrets: Vec<String>,
+    pub keys: BTreeMap<String, KeySettings>,
+}
+
+impl KeysFile {
+    /// An empty one if the settings name none.
+    pub fn load(config: &Config) -> Result<Self> {
+        let load = |path: &Path| Self::parse(&Self::read(path)?, path);
+        config.keys_file.as_deref().map_or_else(|| Ok(Self::default()), load)
+    }
+
+    pub fn read(path: &Path) -> Result<String> {
+        fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn parse(text: &str, path: &Path) -> Result<Self> {
+        let path = path.display();
+        let file: Self = toml::from_str(text).map_err(|error| {
+            anyhow!("{path}, line {}: {}", line_of(&error, text), unquoted(error.message()))
+        })?;
+        ensure!(
+            !file.keys.is_empty() || !file.token_secrets.is_empty(),
+            "{path} holds no key and no token secret"
+        );
+        ensure!(
+            file.token_secrets.iter().all(|secret| secret.len() >= STRONG_SECRET_BYTES),
+            "{path}: each of token_secrets must have at least {STRONG_SECRET_BYTES} bytes"
+        );
+        Ok(file)
+    }
+
+    /// At least one, of which the first signs. The file's own replace the usual one, which could
+    /// otherwise never be withdrawn.
+    pub fn token_secrets(&self, config: &Config) -> Result<Vec<String>> {
+        if self.token_secrets.is_empty() {
+            return Ok(vec![DataFolder(&config.data).secret(Secret::TokenSecret)?]);
+        }
+        Ok(self.token_secrets.clone())
+    }
+}
+
+/// The parser quotes what it found before it says what it expected, and that may be a secret.
+fn unquoted(fault: &str) -> String {
+    match fault.rsplit_once(", expected ") {
+        Some((_, expected)) => format!("expected {expected}"),
+        None if fault.starts_with("missing field") => fault.into(),
+        None => "this is not valid TOML".into(),
+    }
+}

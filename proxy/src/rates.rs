@@ -1,0 +1,110 @@
+//! How often a connection, a player and an address may ask for something.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    net::IpAddr,
+    num::NonZeroU32,
+};
+
+use tidings_proto::{Code, Error, Micros};
+
+use crate::{
+    Settings,
+    limiter::{Limiter, Rate, network_of},
+};
+
+pub(crate) struct Rates {
+    connection_commands: Rate,
+    player_commands: Limiter<u64>,
+    player_connects: Limiter<u64>,
+    address_commands: Option<Limiter<IpAddr>>,
+    address_connects: Option<Limiter<IpAddr>>,
+    /// Players are known by a keyed hash, which spares each command a copy of the name.
+    hasher: RandomState,
+}
+
+/// One connection, as the limits know it.
+pub(crate) struct Caller {
+    player: u64,
+    network: IpAddr,
+    whole_at: Micros,
+}
+
+impl Rates {
+    pub fn new(settings: &Settings) -> Self {
+        let by_player = |what, limit: NonZeroU32| Limiter::new(what, limit.get());
+        let by_address =
+            |what, limit: Option<NonZeroU32>| limit.map(|limit| Limiter::new(what, limit.get()));
+        Self {
+            connection_commands: Rate::new(
+                "commands on this connection",
+                settings.connection_commands_per_minute.get(),
+            ),
+            player_commands: by_player(
+                "commands from this player",
+                settings.player_commands_per_minute,
+            ),
+            player_connects: by_player(
+                "connections from this player",
+                settings.player_connects_per_minute,
+            ),
+            address_commands: by_address(
+                "commands from this address",
+                settings.address_commands_per_minute,
+            ),
+            address_connects: by_address(
+                "connections from this address",
+                settings.address_connects_per_minute,
+            ),
+            hasher: RandomState::new(),
+        }
+    }
+
+    /// Call this before the token is checked, which is the costly part.
+    pub fn admit_address(&self, from: IpAddr, now: Micros) -> Result<(), Error> {
+        let Some(limiter) = &self.address_connects else { return Ok(()) };
+        limiter.take(network_of(from), now).map_err(come_back_later)
+    }
+
+    pub fn admit_player(&self, player: &str, from: IpAddr, now: Micros) -> Result<Caller, Error> {
+        let player = self.hasher.hash_one(player);
+        self.player_connects.take(player, now).map_err(come_back_later)?;
+        Ok(Caller { player, network: network_of(from), whole_at: 0 })
+    }
+
+    /// From the narrowest limit to the widest, so that what one refuses costs no neighbour.
+    pub fn admit_command(&self, caller: &mut Caller, now: Micros) -> Result<(), Error> {
+        caller.whole_at = self.connection_commands.spend(caller.whole_at, now)?;
+        self.player_commands.take(caller.player, now)?;
+        self.address_commands.as_ref().map_or(Ok(()), |limiter| limiter.take(caller.network, now))
+    }
+}
+
+/// To a refused `connect`, any other code says that the token is at fault.
+fn come_back_later(error: Error) -> Error {
+    Error { code: Code::Unavailable.into(), ..error }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn the_defaults_bear_honest_heavy_use_in_one_instant_and_stop_a_flood() {
+        let (rates, from, now) = (Rates::new(&Settings::default()), Ipv4Addr::LOCALHOST.into(), 1);
+        let enter = |player: &str| {
+            rates.admit_address(from, now).and_then(|()| rates.admit_player(player, from, now))
+        };
+        for player in 0..100_000 {
+            rates.admit_command(&mut enter(&player.to_string()).unwrap(), now).unwrap();
+        }
+        for _ in 0..10_000 {
+            rates.admit_command(&mut enter("load test").unwrap(), now).unwrap();
+        }
+        let mut caller = enter("replay").unwrap();
+        let admitted = (0..1_000_000).take_while(|_| rates.admit_command(&mut caller, now).is_ok());
+        assert_eq!(admitted.count(), 120_000);
+    }
+}
