@@ -41,11 +41,11 @@ impl Rate {
         Self { what, per_minute }
     }
 
-    /// Takes the time at which an allowance will be whole again, and gives that after one more use.
-    pub fn spend(&self, whole_at: Micros, now: Micros) -> Result<Micros, Error> {
+    /// Takes the time at which an allowance will be whole again, and gives that after `uses` more.
+    pub fn spend(&self, whole_at: Micros, uses: u64, now: Micros) -> Result<Micros, Error> {
         // Only a clock that was set back can have left it further off than a minute.
         let whole_at = if whole_at > now + 2 * MINUTE { now } else { whole_at.max(now) };
-        let next = whole_at + self.spacing();
+        let next = whole_at + uses * self.spacing();
         if next > now + MINUTE { Err(self.refusal(next - now - MINUTE)) } else { Ok(next) }
     }
 
@@ -70,6 +70,10 @@ impl<K: Hash + Eq> Limiter<K> {
     }
 
     pub fn take(&self, caller: K, now: Micros) -> Result<(), Error> {
+        self.take_many(caller, 1, now)
+    }
+
+    pub fn take_many(&self, caller: K, uses: u64, now: Micros) -> Result<(), Error> {
         let State { whole_at, swept_at } = &mut *self.state.lock();
         if now.abs_diff(*swept_at) > SWEEP_INTERVAL {
             whole_at.retain(|_, at| (now..=now + 2 * MINUTE).contains(at));
@@ -79,7 +83,7 @@ impl<K: Hash + Eq> Limiter<K> {
         if held.is_none() && whole_at.len() >= CALLERS {
             return Err(self.rate.refusal(SWEEP_INTERVAL));
         }
-        whole_at.insert(caller, self.rate.spend(held.unwrap_or(now), now)?);
+        whole_at.insert(caller, self.rate.spend(held.unwrap_or(now), uses, now)?);
         Ok(())
     }
 
@@ -115,10 +119,10 @@ mod tests {
     #[test]
     fn the_hint_is_exact_and_a_clock_set_back_locks_nobody_out() {
         let (rate, now) = (Rate::new("calls", 2), 100 * MINUTE);
-        let spent = rate.spend(rate.spend(0, now).unwrap(), now).unwrap();
-        assert_eq!(rate.spend(spent, now + 1000).unwrap_err().retry_after_ms, Some(29_999));
-        assert!(rate.spend(spent, now + MINUTE / 2 - 1).is_err());
-        assert!(rate.spend(spent, now + MINUTE / 2).is_ok());
-        assert!(rate.spend(spent, now - 60 * MINUTE).is_ok());
+        let spent = rate.spend(0, 2, now).unwrap();
+        assert_eq!(rate.spend(spent, 1, now + 1000).unwrap_err().retry_after_ms, Some(29_999));
+        assert!(rate.spend(spent, 1, now + MINUTE / 2 - 1).is_err());
+        assert!(rate.spend(spent, 1, now + MINUTE / 2).is_ok());
+        assert!(rate.spend(spent, 1, now - 60 * MINUTE).is_ok());
     }
 }

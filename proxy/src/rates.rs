@@ -74,7 +74,7 @@ impl Rates {
 
     /// From the narrowest limit to the widest, so that what one refuses costs no neighbour.
     pub fn admit_command(&self, caller: &mut Caller, now: Micros) -> Result<(), Error> {
-        caller.whole_at = self.connection_commands.spend(caller.whole_at, now)?;
+        caller.whole_at = self.connection_commands.spend(caller.whole_at, 1, now)?;
         self.player_commands.take(caller.player, now)?;
         self.address_commands.as_ref().map_or(Ok(()), |limiter| limiter.take(caller.network, now))
     }

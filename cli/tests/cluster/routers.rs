@@ -3,7 +3,10 @@
 use rustix::process::Signal;
 use tidings_client::{Code, Event, RouterState};
 
-use crate::harness::{Cluster, HASTY, Keyspace, Load, PATIENT, TOPICS, readiness, topic};
+use crate::{
+    harness::{Cluster, HASTY, Keyspace, Load, PATIENT, TOPICS, readiness, topic},
+    support::metrics::{metric, metric_reaches},
+};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn changing_one_router_at_a_time_fails_no_post_and_disturbs_no_client() {
@@ -14,6 +17,7 @@ async fn changing_one_router_at_a_time_fails_no_post_and_disturbs_no_client() {
     for owner in cluster.owners(&topic(0)) {
         kill_and_restart(&mut cluster, &mut load, owner).await;
     }
+    load.during(each_role_has_counted(&cluster)).await;
     restart_under_an_empty_topic(&mut cluster, &mut load).await;
     add_and_remove(&mut cluster, &mut load).await;
     restart_all_in_turn(&mut cluster, &mut load).await;
@@ -38,10 +42,20 @@ async fn kill_and_restart(cluster: &mut Cluster, load: &mut Load, router: usize)
     cluster.routers[router].process.kill();
     turns_stale(load, &topic(0)).await;
     load.flows().await;
+    assert!(metric(&cluster.proxies[0], "stale_topics").await > 0.0);
+    metric_reaches(&cluster.api, "routers_linked", 2.0).await;
 
     load.during(cluster.routers[router].process.restart()).await;
     load.verify().await;
     assert!(load.total(|counts| counts.fresh) > fresh_notices);
+}
+
+async fn each_role_has_counted(cluster: &Cluster) {
+    let spared = (0..3).find(|router| !cluster.owners(&topic(0)).contains(router)).unwrap();
+    assert!(metric(&cluster.routers[spared].process, "posts_total").await > 0.0);
+    assert!(metric(&cluster.api, "failovers_total").await > 0.0);
+    assert!(metric(&cluster.proxies[0], "deliveries_total").await > 0.0);
+    metric_reaches(&cluster.proxies[0], "stale_topics", 0.0).await;
 }
 
 async fn restart_under_an_empty_topic(cluster: &mut Cluster, load: &mut Load) {

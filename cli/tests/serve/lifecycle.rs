@@ -8,9 +8,9 @@ use crate::{
         connected, expect_close, expect_delivery, join, key, numbered, numbers, open, post, stored,
     },
     commands::run,
-    metrics::metric,
     support::{
         Server, free_address,
+        metrics::metric,
         subscriber::{Format, Socket},
         until,
     },

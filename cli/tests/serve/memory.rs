@@ -10,8 +10,7 @@ use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::{
     calls::{connected, expect_delivery, join, next_update, post, read, stored},
-    metrics::metric,
-    support::{Server, subscriber::Format, within},
+    support::{Server, metrics::metric, subscriber::Format, within},
 };
 
 const MIB: usize = 1 << 20;

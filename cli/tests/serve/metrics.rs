@@ -12,25 +12,13 @@ use crate::{
     commands::run,
     support::{
         Server,
+        metrics::{metric, metric_reaches},
         subscriber::{Format, Subscriber},
         token, until,
     },
 };
 
 const ALERTS: &str = include_str!("../../../deploy/alerts.yml");
-
-/// One series, named without `tidings_`.
-pub async fn metric(server: &Server, series: &str) -> f64 {
-    let text = http_get(server, "/metrics").await.body;
-    let start = format!("tidings_{series} ");
-    let value = text.lines().find_map(|line| line.strip_prefix(&start));
-    value.unwrap_or_else(|| panic!("no {series} in {text}")).parse().unwrap()
-}
-
-pub async fn metric_reaches(server: &Server, series: &str, value: f64) {
-    let probe = async || (metric(server, series).await == value).then_some(());
-    until(&format!("{series} is {value}"), probe).await;
-}
 
 #[tokio::test]
 async fn metrics_count_what_happened() {

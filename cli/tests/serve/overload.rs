@@ -17,9 +17,9 @@ use crate::{
     },
     commands::Running,
     memory::resident_bytes,
-    metrics::{metric, metric_reaches},
     support::{
         API_KEY, Server,
+        metrics::{metric, metric_reaches},
         subscriber::{Format, Socket},
         until, within,
     },

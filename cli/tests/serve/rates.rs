@@ -4,9 +4,9 @@ use tidings_proto::{Code, Error, Ping, client_frame::Command, server_frame::Body
 
 use crate::{
     calls::{connect, open, read},
-    metrics::metric,
     support::{
         Server,
+        metrics::metric,
         subscriber::{Format, Socket},
         token, within,
     },

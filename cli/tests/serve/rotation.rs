@@ -9,9 +9,9 @@ use tidings_proto::{Code, server_frame::Body};
 use crate::{
     calls::{connect, expect_close, expect_delivery, http_get, open, request},
     commands::run,
-    metrics::metric_reaches,
     support::{
         API_KEY, Server, TOKEN_SECRET,
+        metrics::metric_reaches,
         subscriber::{Format, Socket, Subscriber},
         token, until, within,
     },
