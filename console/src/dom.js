@@ -19,7 +19,8 @@ function fill(element, attributes, children) {
 }
 
 /** @param {string} selector */
-export const find = (selector) => /** @type {HTMLInputElement} */ (document.querySelector(selector));
+export const find = (selector) =>
+  /** @type {HTMLInputElement} */ (document.querySelector(selector));
 
 /**
  * Leaves what is unchanged alone, so that a selection or the focus outlasts a refresh.
@@ -47,7 +48,11 @@ export function table(heads, rows, ifEmpty) {
   if (rows.length === 0) return note(ifEmpty);
   const row = (/** @type {Child[]} */ cells, tag = "td") =>
     html("tr", {}, ...cells.map((cell) => html(tag, {}, cell)));
-  const body = fill(html("tbody"), {}, rows.map((cells) => row(cells)));
+  const body = fill(
+    html("tbody"),
+    {},
+    rows.map((cells) => row(cells)),
+  );
   return html("table", {}, html("thead", {}, row(heads, "th")), body);
 }
 

@@ -58,7 +58,8 @@ async function keepFresh(backend) {
       setTimeout(hurry, REFRESH_MS);
     });
     const [health, view] = await Promise.allSettled([overview.refresh(backend), draw(backend)]);
-    if (health.status === "rejected" && health.reason.status === 401) return turnAway(health.reason);
+    if (health.status === "rejected" && health.reason.status === 401)
+      return turnAway(health.reason);
     const shown = place().view === "overview" ? health : view;
     find("#fault").textContent = shown.status === "rejected" ? shown.reason.message : "";
     await pause;

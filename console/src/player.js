@@ -18,10 +18,11 @@ export async function viewPlayer(backend, id, cursor) {
   // The key just before `status`, which the player's own keys could otherwise push off the page.
   const status = { limit: "1", startAfter: "statur\u{10ffff}" };
   const [history, connections, balances, friends, groups] = await Promise.all([
-    part("Wallet history", backend.json(`${wallet}/history`, { ...HISTORY_PAGE, cursor }), (page) => [
-      listHistory(page.entries),
-      pager("player", id, cursor, page.next),
-    ]),
+    part(
+      "Wallet history",
+      backend.json(`${wallet}/history`, { ...HISTORY_PAGE, cursor }),
+      (page) => [listHistory(page.entries), pager("player", id, cursor, page.next)],
+    ),
     part("Connections", backend.page(topic("player"), status), listConnections),
     part("Balances", backend.json(wallet), ({ balances }) => [
       table(["Currency", "Balance"], Object.entries(balances), "The wallet is empty."),
@@ -46,12 +47,20 @@ const part = (title, call, draw) =>
 
 /** @param {Page} page */
 function listConnections({ cells }) {
-  const status = new Map(cells.filter((it) => it.key === "status").map((it) => [it.field, it.value]));
+  const status = new Map(
+    cells.filter((it) => it.key === "status").map((it) => [it.field, it.value]),
+  );
   const rows = [...status]
     .filter(([field]) => field.startsWith("game:"))
     .flatMap(([field, devices]) => devices.split(",").map((it) => [field.slice(5), it]));
   if (rows.length > 0) {
-    return [table(["Game", "Device", ""], rows.map((row) => [...row, badge("online", "good")]), "")];
+    return [
+      table(
+        ["Game", "Device", ""],
+        rows.map((row) => [...row, badge("online", "good")]),
+        "",
+      ),
+    ];
   }
   const lastSeen = status.get("lastSeen");
   const since = lastSeen ? [" since ", moment(lastSeen)] : [" This player has never connected."];

@@ -11,7 +11,8 @@ before(async () => (browser = await launch()));
 after(() => browser.close());
 
 const put = (topic, key, value) => ({ topic, key, field: "f", value });
-const card = (page, title) => page.locator("article", { has: page.locator("h2", { hasText: title }) });
+const card = (page, title) =>
+  page.locator("article", { has: page.locator("h2", { hasText: title }) });
 const see = (place, text) => place.getByText(text).first().waitFor();
 
 async function search(page, tab, label, text) {
@@ -88,7 +89,12 @@ test("the topic browser is live, turns pages and shows markup as text", async (t
 
 test("a player's connections, friends and wallet history are looked up", async (t) => {
   const { page, signIn, call, connect } = await start(t, browser);
-  const op = (id, amount, reason) => ({ id, player: "ann", reason, changes: [{ currency: "gold", amount }] });
+  const op = (id, amount, reason) => ({
+    id,
+    player: "ann",
+    reason,
+    changes: [{ currency: "gold", amount }],
+  });
   await call("/v1/wallets/ops", { ops: [op("gift", "20", "welcome"), op("buy", "-12.5", MARKUP)] });
   await call("/v1/friendships", { friendships: [{ a: "ann", b: MARKUP }] });
   await call("/v1/events", { events: [put("player:ann", "loadout", "axe")] });
@@ -98,7 +104,11 @@ test("a player's connections, friends and wallet history are looked up", async (
   await connect("ann", "rocket", "phone");
   await see(card(page, "Connections"), "rocketphoneonline");
   await see(card(page, "Balances"), "gold7.50");
-  const newest = await card(page, "Wallet history").locator("tbody tr").first().locator("td").allTextContents();
+  const newest = await card(page, "Wallet history")
+    .locator("tbody tr")
+    .first()
+    .locator("td")
+    .allTextContents();
   assert.deepEqual(newest.slice(2), ["buy", MARKUP, "-12.50 gold", "7.50 gold"]);
 
   await card(page, "Friends").getByRole("link", { name: MARKUP }).click();
@@ -121,7 +131,9 @@ test("a limited key sees only its part, until it is withdrawn", async (t) => {
 
 test("quantiles are of what happened between two readings", () => {
   const reading = (...counts) =>
-    new Reading(["0.1", "1", "+Inf"].map((le, n) => `tidings_t_bucket{le="${le}"} ${counts[n]}`).join("\n"));
+    new Reading(
+      ["0.1", "1", "+Inf"].map((le, n) => `tidings_t_bucket{le="${le}"} ${counts[n]}`).join("\n"),
+    );
   const [before, now] = [reading(500, 500, 500), reading(550, 590, 600)];
   const quantiles = [0.25, 0.7, 0.99].map((share) => now.quantile(before, "t", share).toFixed(2));
   assert.deepEqual(quantiles, ["0.05", "0.55", "1.00"]);

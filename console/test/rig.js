@@ -71,12 +71,19 @@ export async function start(test, browser, keys = "") {
     },
     async call(path, body) {
       const headers = { authorization: `Bearer ${KEY}` };
-      const reply = await fetch(origin + path, { method: "POST", headers, body: JSON.stringify(body) });
+      const reply = await fetch(origin + path, {
+        method: "POST",
+        headers,
+        body: JSON.stringify(body),
+      });
       assert.equal(reply.status, 200, await reply.text());
     },
     /** Connects a player from a page of its own, and keeps them there. */
     async connect(player, game, device, topics = []) {
-      const token = execFileSync(BINARY, ["token", player, "--game", game, "--read", "*"], { cwd, env });
+      const token = execFileSync(BINARY, ["token", player, "--game", game, "--read", "*"], {
+        cwd,
+        env,
+      });
       const frames = [{ connect: { token: token.toString().trim(), device } }];
       frames.push(...topics.map((topic) => ({ subscribe: { topic } })));
       const other = await browser.newPage();
@@ -85,7 +92,8 @@ export async function start(test, browser, keys = "") {
       await other.evaluate(
         ([url, frames]) => {
           const socket = (window.socket = new WebSocket(url));
-          socket.onopen = () => frames.forEach((it, id) => socket.send(JSON.stringify({ id: id + 1, ...it })));
+          socket.onopen = () =>
+            frames.forEach((it, id) => socket.send(JSON.stringify({ id: id + 1, ...it })));
         },
         [facts.clients, frames],
       );

@@ -37,10 +37,11 @@ async fn at_twice_its_load_memory_stays_flat_and_accepted_posts_are_stored() {
     const POST_BYTES: usize = 60_000;
     let server = Server::with_config(SMALL).await;
     let ballast = post_body(&[Event::put("ballast", "k", "f", "v".repeat(POST_BYTES))]);
-    let send = async |number: u32| {
+    let address = &server.api_listen;
+    let send = |number: u32| {
         let event = format!(r#"[{{"topic":"t","key":"{}","field":"f","value":"v"}},"#, key(number));
         let body = ballast.replacen('[', &event, 1);
-        (number, exchange(&server.api_listen, "POST /v1/events", API_KEY, &body).await)
+        async move { (number, exchange(address, "POST /v1/events", API_KEY, &body).await) }
     };
     let (mut unsent, mut calls) = (0.., FuturesUnordered::new());
     let (mut accepted, mut shed, mut warm, mut peak) = (BTreeSet::new(), 0, 0, 0);
@@ -56,7 +57,7 @@ async fn at_twice_its_load_memory_stays_flat_and_accepted_posts_are_stored() {
         }
         accepted.insert(number);
         if accepted.len() < STORED {
-            calls.extend(unsent.by_ref().take(2).map(&send));
+            calls.extend(unsent.by_ref().take(2).map(send));
         }
         let highest = if accepted.len() <= WARM { &mut warm } else { &mut peak };
         *highest = resident_bytes(&server).max(*highest);

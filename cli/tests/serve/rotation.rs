@@ -30,8 +30,8 @@ impl Keyed {
     async fn start(keys: &str, settings: &str) -> Self {
         let file = NamedTempFile::new().unwrap();
         fs::write(&file, keys).unwrap();
-        let server = Server::with_config(&format!("keys_file = {:?}\n{settings}", file.path()));
-        let keyed = Self { server: server.await, file };
+        let settings = format!("keys_file = {:?}\n{settings}", file.path());
+        let keyed = Self { server: Server::with_config(&settings).await, file };
         keyed.logs("are in force", 1).await;
         keyed
     }
