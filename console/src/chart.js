@@ -2,7 +2,8 @@
 
 import { card, html, svg } from "./dom.js";
 
-const SPAN_MS = 120_000;
+/** The chart spans what has been read so far, within these bounds. */
+const [LEAST_SPAN_MS, SPAN_MS] = [15_000, 120_000];
 const [WIDTH, HEIGHT, LEFT, TOP, BOTTOM] = [400, 132, 48, 8, 112];
 
 export class Chart {
@@ -29,10 +30,11 @@ export class Chart {
 
   draw() {
     const latest = this.#points.at(-1);
+    const span = Math.max(LEAST_SPAN_MS, latest ? latest.at - this.#points[0].at : 0);
     const top = roundUp(Math.max(0, ...this.#points.flatMap((it) => it.values.filter(isFinite))));
     const y = (/** @type {number} */ value) => BOTTOM - ((BOTTOM - TOP) * value) / top;
     const x = (/** @type {number} */ at) =>
-      WIDTH - 2 - ((WIDTH - 2 - LEFT) * ((latest?.at ?? 0) - at)) / SPAN_MS;
+      WIDTH - 2 - ((WIDTH - 2 - LEFT) * ((latest?.at ?? 0) - at)) / span;
 
     const grid = [0, top / 2, top].flatMap((value) => [
       svg("line", { class: "grid", x1: LEFT, x2: WIDTH, y1: y(value), y2: y(value) }),
@@ -57,7 +59,7 @@ export class Chart {
         "svg",
         { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": this.title },
         ...grid,
-        svg("text", { x: LEFT, y: HEIGHT - 3 }, "2 minutes ago"),
+        svg("text", { x: LEFT, y: HEIGHT - 3 }, `${Math.round(span / 1000)} s ago`),
         svg("text", { x: WIDTH, y: HEIGHT - 3, "text-anchor": "end" }, "now"),
         ...traces.reverse(),
       ),

@@ -43,11 +43,9 @@ impl LogLevel {
             Self::Debug => (Level::DEBUG, Level::INFO),
         };
         let filter = Targets::new().with_target("tidings", own).with_default(libraries);
-        let lines = fmt::layer().with_writer(io::stderr);
+        let lines = fmt::layer().with_writer(io::stderr).with_target(false);
         let lines = match FORMAT.get_or_init(|| format) {
-            LogFormat::Text => {
-                lines.with_ansi(io::stderr().is_terminal()).with_target(false).boxed()
-            }
+            LogFormat::Text => lines.with_ansi(io::stderr().is_terminal()).boxed(),
             LogFormat::Json => lines.json().flatten_event(true).boxed(),
         };
         tracing_subscriber::registry().with(lines).with(filter).init();

@@ -36,7 +36,8 @@ async fn at_twice_its_load_memory_stays_flat_and_accepted_posts_are_stored() {
     const STORED: usize = 1200;
     const POST_BYTES: usize = 60_000;
     let server = Server::with_config(SMALL).await;
-    let ballast = post_body(&[Event::put("ballast", "k", "f", "v".repeat(POST_BYTES))]);
+    // With one `ts`, so that the repeats do not fill the store's own buffers.
+    let ballast = post_body(&[Event::put("ballast", "k", "f", "v".repeat(POST_BYTES)).with_ts(1)]);
     let address = &server.api_listen;
     let send = |number: u32| {
         let event = format!(r#"[{{"topic":"t","key":"{}","field":"f","value":"v"}},"#, key(number));
@@ -65,7 +66,7 @@ async fn at_twice_its_load_memory_stays_flat_and_accepted_posts_are_stored() {
 
     let (growth, backlog) = (peak.saturating_sub(warm), (STORED - WARM) * POST_BYTES);
     println!("{} stored, {shed} shed; memory went from {warm} to {peak} bytes", accepted.len());
-    assert!(growth < backlog / 2, "it grew by {growth} bytes");
+    assert!(growth < backlog / 3, "it grew by {growth} bytes");
     assert!(shed > STORED / 2, "only {shed} were shed");
     assert_eq!(numbers(&stored(&server, "t").await), Vec::from_iter(accepted));
     assert_eq!(metric(&server, r#"shed_total{budget="backend"}"#).await, shed as f64);
