@@ -80,7 +80,9 @@ async fn soak(backend: Backend, urls: Vec<String>, servers: &mut [&mut Server], 
                 let number = rng.usize(PLAYERS / 2..PLAYERS);
                 clients[number] = join(number).await;
             }
-            join_all(receipts).await.into_iter().for_each(Result::unwrap);
+            for receipt in receipts {
+                receipt.await.unwrap();
+            }
         };
         tokio::join!(kill, load);
 
