@@ -42,8 +42,10 @@ struct Call {
     http: &'static str,
     grpc: &'static str,
     json: &'static str,
-    send: fn(Channel, &'static str, String, String) -> BoxFuture<'static, Result<(), Status>>,
+    send: fn(Channel, &'static str, String, String) -> Sending,
 }
+
+type Sending = BoxFuture<'static, Result<(), Status>>;
 
 macro_rules! calls {
     ($($action:ident $http:literal $grpc:literal $request:ident $json:literal)*) => {
