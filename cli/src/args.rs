@@ -6,8 +6,7 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-        backup::Backup, cluster::Cluster, demo::Demo, get::Get, post::Post, restore::Restore,
-        token::Token, wallet::Wallet, watch::Watch,
+backup::Backup, cluster::Cluster, config::Configure, demo::Demo, get::Get, post::Post, restore::Restore, token::Token, wallet::Wallet, watch::Watch,
     },
     config::Config,
 };
@@ -48,6 +47,11 @@ pub enum Command {
     Restore(Restore),
     /// Show, drain or remove a cluster's routers
     Cluster(Cluster),
+    /// Check the settings, or print a sample of them
+    #[command(subcommand)]
+    Config(Configure),
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
     /// Run only a router of a cluster
     Router(RouterFlags),
     /// Run only a proxy of a cluster
@@ -72,7 +76,7 @@ pub struct ServeFlags {
 pub struct RouterFlags {
     #[command(flatten)]
     cluster: ClusterFlags,
-    /// Where to answer /healthz and /readyz [default: nowhere]
+    /// Where to answer /healthz, /readyz and /metrics [default: nowhere]
     #[arg(long, value_name = "HOST:PORT")]
     api_listen: Option<String>,
 }
@@ -85,7 +89,7 @@ pub struct ProxyFlags {
     /// Where clients connect [default: 127.0.0.1:7700]
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// Another port on which to answer /healthz and /readyz [default: none]
+    /// Another port on which to answer /healthz, /readyz and /metrics [default: none]
     #[arg(long, value_name = "HOST:PORT")]
     api_listen: Option<String>,
 }

@@ -3,6 +3,7 @@
 pub mod backup;
 pub mod cluster;
 pub mod demo;
+pub mod config;
 pub mod get;
 pub mod post;
 mod progress;

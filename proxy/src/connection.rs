@@ -7,6 +7,7 @@ mod pulse;
 use std::{
     future::poll_fn,
     io,
+    net::IpAddr,
     pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll},
@@ -93,9 +94,9 @@ struct Connection<'a, T> {
     timer: Pin<&'a mut Sleep>,
 }
 
-pub(crate) async fn serve(proxy: &Arc<Proxy>, transport: &mut impl Transport) {
+pub(crate) async fn serve(proxy: &Arc<Proxy>, transport: &mut impl Transport, from: IpAddr) {
     // The start and the end are boxed, so that their memory is not held in between.
-    let (outbox, session) = Box::pin(open(proxy, transport)).await;
+    let (outbox, session) = Box::pin(open(proxy, transport, from)).await;
     let end = match session {
         Ok(session) => {
             let pulse = Pulse::new(proxy.settings.heartbeat, Instant::now());
@@ -113,6 +114,7 @@ pub(crate) async fn serve(proxy: &Arc<Proxy>, transport: &mut impl Transport) {
 async fn open<T: Transport>(
     proxy: &Arc<Proxy>,
     transport: &mut T,
+    from: IpAddr,
 ) -> (Arc<Outbox>, Result<Session, End>) {
     let patience = proxy.settings.connect_timeout;
     let first = async {
@@ -137,7 +139,7 @@ async fn open<T: Transport>(
     let session = match first {
         Ok((frame, _)) => {
             transport.lift_allowance();
-            let session = Session::open(proxy.clone(), outbox.clone(), &frame).await;
+            let session = Session::open(proxy.clone(), outbox.clone(), &frame, from).await;
             session.map_err(|Unreadable { id, error }| End::Refused(id, error))
         }
         Err(end) => Err(end),

@@ -4,6 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use slab::Slab;
+use tidings_metrics::Budget;
 use tidings_proto::{Error, Reconnect, server_frame::Body};
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::{
@@ -38,7 +39,7 @@ impl Connections {
         if self.is_draining() {
             Err(stopping())
         } else if self.tasks.len() > most {
-            Err(Error::unavailable("this proxy has all the connections it may"))
+            Err(Budget::Connections.shed("this proxy has all the connections it may"))
         } else {
             Ok(seat)
         }
@@ -51,6 +52,10 @@ impl Connections {
     pub fn add(&self, outbox: Arc<Outbox>) -> Result<usize, Error> {
         let mut admitted = self.admitted.lock();
         if self.is_draining() { Err(stopping()) } else { Ok(admitted.insert(outbox)) }
+    }
+
+    pub fn admitted(&self) -> usize {
+        self.admitted.lock().len()
     }
 
     pub fn remove(&self, slot: usize) {

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use prost::Message;
+use tidings_metrics::Port;
 use tidings_proto::{ServerFrame, Snapshot, server_frame::Body};
 
 use crate::memory::{Charge, Memory};
@@ -39,6 +40,9 @@ impl Frame {
     }
 
     pub fn reply(id: u32, body: Body) -> Self {
+        if let (1.., Body::Error(error)) = (id, &body) {
+            Port::Client.count_refusal(error.code());
+        }
         Self(Arc::new(Encodings::new(id, body, true)))
     }
 

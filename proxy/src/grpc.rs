@@ -5,6 +5,7 @@
 use std::{
     convert::Infallible,
     io,
+    net::IpAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
@@ -50,6 +51,7 @@ struct Chunks(PollSender<Frame<Bytes>>);
 pub(crate) fn open(
     proxy: &Arc<Proxy>,
     request: Request<Incoming>,
+    from: IpAddr,
     guard: impl Send + 'static,
 ) -> Result<Response<Body>, Error> {
     let seat = proxy.seat()?;
@@ -70,7 +72,7 @@ pub(crate) fn open(
     };
     let proxy = proxy.clone();
     seat.spawn(async move {
-        connection::serve(&proxy, &mut call).await;
+        connection::serve(&proxy, &mut call, from).await;
         drop(guard);
     });
 

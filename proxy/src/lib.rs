@@ -11,10 +11,12 @@ mod decode;
 mod frame;
 mod grpc;
 mod introspection;
+mod limiter;
 mod listener;
 mod memory;
 mod origins;
 mod outbox;
+mod rates;
 mod rules;
 mod session;
 mod settings;
@@ -26,16 +28,19 @@ mod webtransport;
 use std::sync::{Arc, OnceLock, Weak};
 
 use tidings_link::Routers;
+use tidings_metrics::{Budget, METRICS};
 use tidings_proto::{Clock, Error, Limits, game_server};
 
 use crate::{
     admission::Admission,
     connections::{Connections, Seat},
+    rates::Rates,
     topics::Topics,
     webtransport::Offer,
 };
 pub use crate::{
     introspection::introspection,
+    limiter::{Limiter, network_of},
     rules::{OpenCall, Player, Rules},
     settings::Settings,
     webtransport::WebTransportPort,
@@ -48,6 +53,7 @@ pub struct Proxy {
     clock: Arc<dyn Clock>,
     topics: Arc<Topics>,
     admission: Admission,
+    rates: Rates,
     connections: Connections,
     introspection: axum::Router,
     web_transport: OnceLock<Arc<Offer>>,
@@ -78,6 +84,7 @@ impl Proxy {
                 seed,
             ),
             admission: Admission::new(settings.admissions_per_second),
+            rates: Rates::new(&settings),
             connections: Connections::default(),
             settings,
             limits,
@@ -93,6 +100,13 @@ impl Proxy {
 
     pub fn is_ready(&self) -> bool {
         !self.connections.is_draining() && self.topics.routers.is_linked()
+    }
+
+    /// Brings its gauges up to date.
+    pub fn measure(&self) {
+        METRICS.connections.set(self.connections.admitted() as i64);
+        Budget::Connections.show_use(self.connections.tasks.len(), self.settings.connections);
+        self.topics.measure();
     }
 
     /// Refuses new clients, tells the others to move, and returns when all have gone.

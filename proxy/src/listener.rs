@@ -95,7 +95,7 @@ impl Proxy {
         let (upgrade, seat) = visit.take_upgrade()?;
         let parts = auto::upgrade::downcast::<TokioIo<S>>(upgrade.await.ok()?).ok()?;
         // Another task, so that it does not keep the memory of the HTTP exchange.
-        seat.spawn(websocket::serve(self.clone(), parts.io.into_inner(), parts.read_buf.to_vec()));
+        seat.spawn(websocket::serve(self.clone(), parts.io.into_inner(), parts.read_buf.to_vec(), from));
         Some(())
     }
 

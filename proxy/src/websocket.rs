@@ -5,6 +5,7 @@ mod stream;
 
 use std::{
     io,
+    net::IpAddr,
     sync::Arc,
     task::{Context, Poll},
 };
@@ -40,6 +41,7 @@ pub(crate) fn serve<S: Socket>(
     proxy: Arc<Proxy>,
     socket: S,
     unread: Vec<u8>,
+    from: IpAddr,
 ) -> impl Future<Output = ()> {
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
@@ -48,7 +50,7 @@ pub(crate) fn serve<S: Socket>(
         .max_frame_size(Some(proxy.limits.post_bytes));
     let stream = Stream::new(socket, &unread, CONNECT_BYTES);
     let mut socket = WebSocket::new(stream, unread, config);
-    async move { connection::serve(&proxy, &mut socket).await }
+    async move { connection::serve(&proxy, &mut socket, from).await }
 }
 
 impl<S: Socket> WebSocket<S> {

@@ -45,10 +45,11 @@ struct WebTransport {
 struct Closer(quinn::Connection);
 
 async fn greet(proxy: Arc<Proxy>, incoming: quinn::Incoming) {
+    let from = incoming.remote_address().ip();
     let opening = timeout(proxy.settings.connect_timeout, open(&proxy, incoming));
     let opened = proxy.connections.draining.run_until_cancelled(opening).await;
     if let Some(Ok(Some((seat, mut transport)))) = opened {
-        seat.spawn(async move { connection::serve(&proxy, &mut transport).await });
+        seat.spawn(async move { connection::serve(&proxy, &mut transport, from).await });
     }
 }
 

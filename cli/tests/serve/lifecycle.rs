@@ -10,6 +10,7 @@ use crate::{
     commands::run,
     support::{
         Server, free_address,
+        metrics::metric,
         subscriber::{Format, Socket},
         until,
     },
@@ -85,6 +86,8 @@ async fn a_full_disk_fails_posts_and_loses_nothing_acknowledged() {
         assert!(acknowledged < 100, "no post failed");
     };
     assert_eq!(error.code(), Code::Unavailable);
+    assert!(metric(&server, r#"store_errors_total{call="write"}"#).await > 0.0);
+    until("the log says why", async || server.log().contains("File too large").then_some(())).await;
     subscriber.ping().await;
     assert!(acknowledged > 0 && subscriber.copies["t"].cells.len() <= acknowledged as usize);
     assert_eq!(numbers(&stored(&server, "t").await), Vec::from_iter(0..acknowledged));

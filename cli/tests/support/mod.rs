@@ -4,6 +4,7 @@
 
 pub mod authority;
 mod copy;
+pub mod metrics;
 pub mod players;
 mod socket;
 #[allow(unused_imports, reason = "each test binary uses a part of this")]

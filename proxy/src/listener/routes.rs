@@ -7,7 +7,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::{
     Method, Request, Response, StatusCode, Version,
     body::Incoming,
-    header::{CACHE_CONTROL, CONTENT_TYPE, HOST, HeaderValue, ORIGIN},
+    header::{CACHE_CONTROL, CONTENT_TYPE, HOST, HeaderValue, ORIGIN, RETRY_AFTER},
     http::uri::Authority,
     service::Service,
     upgrade::OnUpgrade,
@@ -75,7 +75,7 @@ impl Visit {
 
     async fn call(&self, request: Request<Incoming>) -> Result<Response<Body>, Error> {
         match request.uri().path() {
-            grpc::PATH => grpc::open(&self.proxy, request, self.calls.subscribe()),
+            grpc::PATH => grpc::open(&self.proxy, request, self.from, self.calls.subscribe()),
             path if path.starts_with("/grpc.") => {
                 let routes = TowerToHyperService::new(self.proxy.introspection.clone());
                 let Ok(response) = routes.call(request).await;
@@ -121,9 +121,11 @@ impl Visit {
 
 fn refuse(error: Error) -> Response<Body> {
     let status = StatusCode::from_u16(error.http_status()).expect("each code has a valid one");
+    let retry_after = error.retry_after_seconds().map(|seconds| (RETRY_AFTER, seconds.into()));
     let body = serde_json::to_vec(&ErrorReply { error: Some(error) });
     let mut response = json(body.expect("its code is a known one"));
     *response.status_mut() = status;
+    response.headers_mut().extend(retry_after);
     response
 }
 
