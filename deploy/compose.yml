@@ -5,6 +5,8 @@ x-server: &server
   build: { context: .., dockerfile: deploy/Dockerfile }
   environment:
     TIDINGS_STORE: cql://scylla/tidings
+    # The ports are published on loopback only.
+    TIDINGS_TLS_ENDS_UPSTREAM: "true"
     TIDINGS_API_KEY: ${TIDINGS_API_KEY:?set it to a random key}
     TIDINGS_TOKEN_SECRET: ${TIDINGS_TOKEN_SECRET:?set it to at least 32 random bytes}
   depends_on:

@@ -3,9 +3,12 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use futures_util::{StreamExt, stream::BoxStream};
-use tidings_proto::{BackupPiece, BackupRequest, Error, backups_server};
-use tidings_store::backup::{Source, take};
-use tokio::sync::Semaphore;
+use tidings_proto::{BackupPiece, BackupRequest, Error, Micros, backups_server};
+use tidings_store::{
+    StoreError,
+    backup::{Output, Source, take},
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::{Request, Response, Status};
 
 use crate::{Api, grpc::Reply};
@@ -16,6 +19,19 @@ const AT_ONCE: usize = 2;
 pub(crate) struct Backups {
     source: OnceLock<Weak<dyn Source>>,
     turns: Arc<Semaphore>,
+}
+
+/// The turn ends with the export, even if the caller never reads the rest.
+struct Turn {
+    source: Arc<dyn Source>,
+    _held: OwnedSemaphorePermit,
+}
+
+#[tonic::async_trait]
+impl Source for Turn {
+    async fn export(&self, output: &mut Output) -> Result<Micros, StoreError> {
+        self.source.export(output).await
+    }
 }
 
 impl Default for Backups {
@@ -42,8 +58,7 @@ impl backups_server::Backups for Api {
         let turn = self.backups.turns.clone().try_acquire_owned().map_err(|_| {
             Error::unavailable(format!("{AT_ONCE} backups are already under way here"))
         })?;
-        let pieces = take(source).map(move |piece| {
-            let _held = &turn;
+        let pieces = take(Arc::new(Turn { source, _held: turn })).map(|piece| {
             let failed = |error| Error::unavailable(format!("the store failed: {error}"));
             Ok(BackupPiece { content: piece.map_err(failed)? })
         });

@@ -1,7 +1,7 @@
 //! What every call to the backend port passes: its key is checked, room is taken for it, and it is
 //! timed.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     body::Body,
@@ -15,7 +15,10 @@ use axum::{
 };
 use tidings_metrics::{Budget, METRICS, Port};
 use tidings_proto::{Code, Error, Limits};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 
 use crate::{
     Keys,
@@ -25,6 +28,9 @@ use crate::{
 
 /// What a call counts for beyond its body: its task, and its place in each queue.
 const CALL_OVERHEAD_BYTES: usize = 4 << 10;
+
+/// A body holds room while it arrives. Past this, its call is refused.
+const BODY_TIME: Duration = Duration::from_secs(60);
 
 /// What gRPC puts before a message.
 const GRPC_PREFIX_BYTES: usize = 5;
@@ -77,7 +83,8 @@ impl Gate {
             return Ok(next.run(request).await);
         }
         let (head, body) = request.into_parts();
-        let (body, _room) = self.take_in(body, is_grpc).await?;
+        let taken = timeout(BODY_TIME, self.take_in(body, is_grpc)).await;
+        let (body, _room) = taken.map_err(|_| Error::unavailable("the body took too long"))??;
         let _timer = METRICS.backend_seconds.with_label_values(&[action.name()]).start_timer();
         Ok(next.run(Request::from_parts(head, body)).await)
     }

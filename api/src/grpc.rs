@@ -17,6 +17,9 @@ use crate::{
     keys::{Pass, Scoped},
 };
 
+/// These calls pass the budget by, so they must be small.
+const CLUSTER_CALL_BYTES: usize = 4 << 10;
+
 pub(crate) type Reply<T> = Result<Response<T>, Status>;
 
 pub(crate) fn routes(api: &Arc<Api>) -> Router {
@@ -25,7 +28,10 @@ pub(crate) fn routes(api: &Arc<Api>) -> Router {
     Router::new()
         .route_service("/tidings.v1.Backups/{method}", BackupsServer::from_arc(api.clone()))
         .route_service("/tidings.v1.Backend/{method}", backend)
-        .route_service("/tidings.v1.Cluster/{method}", ClusterServer::from_arc(api.clone()))
+        .route_service(
+            "/tidings.v1.Cluster/{method}",
+            ClusterServer::from_arc(api.clone()).max_decoding_message_size(CLUSTER_CALL_BYTES),
+        )
 }
 
 /// The message, if the caller's key covers all that it names.

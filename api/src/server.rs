@@ -19,7 +19,12 @@ use tidings_metrics::{METRICS, TEXT_FORMAT};
 use tidings_proto::{Code, Error, Limits, SERVICES, game_server};
 use tidings_proxy::introspection;
 use tidings_tls::Tls;
-use tokio::{io::{AsyncBufReadExt, BufReader}, net::TcpListener, task::JoinSet, time::timeout};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    net::TcpListener,
+    task::JoinSet,
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -34,6 +39,9 @@ const OPENAPI: &str = include_str!(concat!(env!("OUT_DIR"), "/openapi.json"));
 
 /// Calls under way on one HTTP/2 connection. More wait at the caller.
 const STREAMS: u32 = 1024;
+
+/// What may wait to be sent on one call before its next message is asked for.
+const SEND_BYTES: usize = 16 << 10;
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -84,7 +92,8 @@ impl BackendPort {
             .route(KEY_SET_PATH, get(async move || api.key_set().map(Json).map_err(Failure)))
             .route("/v1/openapi.json", get(([(CONTENT_TYPE, "application/json")], OPENAPI)))
             .merge(console::routes());
-        self.services = SERVICES.iter().copied().filter(|&name| name != game_server::SERVICE_NAME).collect();
+        self.services =
+            SERVICES.iter().copied().filter(|&name| name != game_server::SERVICE_NAME).collect();
         self.with_guarded(calls)
     }
 
@@ -107,6 +116,7 @@ impl BackendPort {
             .http2()
             .timer(TokioTimer::new())
             .max_concurrent_streams(STREAMS)
+            .max_send_buf_size(SEND_BYTES)
             .keep_alive_interval(KEEPALIVE);
 
         let (graceful, mut connections) = (GracefulShutdown::new(), JoinSet::new());

@@ -6,7 +6,8 @@ use clap::{Parser, Subcommand};
 
 use crate::{
     commands::{
-backup::Backup, cluster::Cluster, config::Configure, demo::Demo, get::Get, post::Post, restore::Restore, token::Token, wallet::Wallet, watch::Watch,
+        backup::Backup, cluster::Cluster, config::Configure, demo::Demo, get::Get, post::Post,
+        restore::Restore, token::Token, wallet::Wallet, watch::Watch,
     },
     config::Config,
 };

@@ -2,8 +2,8 @@
 
 pub mod backup;
 pub mod cluster;
-pub mod demo;
 pub mod config;
+pub mod demo;
 pub mod get;
 pub mod post;
 mod progress;
@@ -43,6 +43,11 @@ impl BackendFlags {
 }
 
 fn url(scheme: &str, address: &str, config: &Config) -> String {
+    // A server that listens on every address is dialled on loopback.
+    let address = match address.split_once("0.0.0.0:").or(address.split_once("[::]:")) {
+        Some(("", port)) => &format!("localhost:{port}"),
+        _ => address,
+    };
     let secure = if config.tls_files().is_empty() { "" } else { "s" };
     if address.contains("://") { address.into() } else { format!("{scheme}{secure}://{address}") }
 }

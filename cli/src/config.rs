@@ -19,7 +19,11 @@ use tidings_api::{Boards, Counters, Features, Namespaces, SocialSettings, Wallet
 use tidings_proto::Limits;
 use tidings_store::CqlConfig;
 
-pub use self::{environment::Secret, log::{LogFormat, LogLevel}, tls::TlsSettings};
+pub use self::{
+    environment::Secret,
+    log::{LogFormat, LogLevel},
+    tls::TlsSettings,
+};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7700";
 pub const DEFAULT_API_LISTEN: &str = "127.0.0.1:7701";

@@ -48,6 +48,10 @@ impl KeysFile {
         Ok(file)
     }
 
+    pub fn has_token_secrets(&self) -> bool {
+        !self.token_secrets.is_empty()
+    }
+
     /// At least one, of which the first signs. The file's own replace the usual one, which could
     /// otherwise never be withdrawn.
     pub fn token_secrets(&self, config: &Config) -> Result<Vec<String>> {

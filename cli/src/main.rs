@@ -55,7 +55,9 @@ fn run(args: Args) -> anyhow::Result<()> {
             Command::Token(token) => commands::token::run(token, &config),
             Command::Wallet(wallet) => commands::wallet::run(wallet, &config).await,
             Command::Backup(backup) => commands::backup::run(backup, &config).await,
-            Command::Restore(restore) => commands::restore::run(restore, &config).await,
+            Command::Restore(restore) => {
+                commands::restore::run(restore, args.data.is_some(), &config).await
+            }
             Command::Config(command) => commands::config::run(command, &config),
             Command::Completions { shell } => commands::config::complete(shell),
             Command::Cluster(cluster) => commands::cluster::run(cluster, &config).await,

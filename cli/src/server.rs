@@ -1,8 +1,8 @@
 //! Wires the roles of one process together, and stops them in order.
 
 mod banner;
-mod listeners;
 mod credentials;
+mod listeners;
 mod routing;
 mod system;
 
@@ -20,14 +20,14 @@ use tokio::{task::JoinSet, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    listeners::{ClientPort, bind},
     credentials::Credentials,
+    listeners::{ClientPort, bind},
     routing::{LocalRouter, Storage},
 };
 use crate::{
     config::{Config, DEFAULT_API_LISTEN, DEFAULT_LISTEN, Secret},
     data_folder::{Addresses, DataFolder},
-    keys_file::KeysFile,
+    keys_file::{KeysFile, STRONG_SECRET_BYTES},
 };
 
 /// How long a stopping proxy tries to report that its players have left. Its lease does the rest.
@@ -112,6 +112,11 @@ impl Server {
         }
         let link_secret =
             Secret::LinkSecret.read()?.map_or_else(|| folder.secret(Secret::ApiKey), Ok)?;
+        // Any QUIC client is shown something derived from this, and could guess a weak one by it.
+        let quic_secret = match link_secret.len() >= STRONG_SECRET_BYTES {
+            true => wire::Secret::new(&link_secret),
+            false => wire::Secret::new(&format!("{} {}", system::random()?, system::random()?)),
+        };
         let link_secret = wire::Secret::new(&link_secret);
         let Credentials { keys, token_secrets } =
             Credentials::new(role, config, &KeysFile::load(config)?)?;
@@ -123,7 +128,7 @@ impl Server {
         let api_listen =
             config.api_listen.as_deref().or(role.includes(Role::Api).then_some(DEFAULT_API_LISTEN));
         let client_port = OptionFuture::from(
-            listen.map(|address| ClientPort::open(address, config, &tls, &link_secret)),
+            listen.map(|address| ClientPort::open(address, config, &tls, &quic_secret)),
         )
         .await
         .transpose()?;
@@ -322,4 +327,3 @@ fn routers(
         None => Routers::new(remote, config.routers.clone()),
     }
 }
-

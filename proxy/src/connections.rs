@@ -26,6 +26,8 @@ pub(crate) struct Connections {
     pub tasks: TaskTracker,
     /// One task for each socket that speaks HTTP, or is about to.
     pub carriers: TaskTracker,
+    /// The connections that share a carrier's socket.
+    pub carried: TaskTracker,
     pub draining: CancellationToken,
     admitted: Mutex<Slab<Arc<Outbox>>>,
 }
@@ -43,6 +45,12 @@ impl Connections {
         } else {
             Ok(seat)
         }
+    }
+
+    /// Sockets that say nothing take no seat, but do take files. The slack is for answering 503.
+    pub fn has_room_for_a_socket(&self, most: usize) -> bool {
+        let sockets = (self.tasks.len() + self.carriers.len()).saturating_sub(self.carried.len());
+        sockets < most.saturating_add((most / 8).clamp(16, 512))
     }
 
     pub fn is_draining(&self) -> bool {

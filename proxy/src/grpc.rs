@@ -70,7 +70,7 @@ pub(crate) fn open(
         inlet: Inlet::new(StreamReader::new(input.boxed()), PREFIX_BYTES, proxy.limits.post_bytes),
         outlet: Outlet::new(Chunks(PollSender::new(sender))),
     };
-    let proxy = proxy.clone();
+    let (proxy, guard) = (proxy.clone(), (guard, proxy.connections.carried.token()));
     seat.spawn(async move {
         connection::serve(&proxy, &mut call, from).await;
         drop(guard);

@@ -12,6 +12,7 @@ use hyper_util::{
     server::conn::auto,
 };
 use tidings_link::{accept, wire::Socket};
+use tidings_metrics::Budget;
 use tidings_tls::{Stream, Tls};
 use tokio::{
     net::{TcpListener, TcpStream},
@@ -39,6 +40,10 @@ impl Proxy {
     pub async fn listen(self: &Arc<Self>, listener: TcpListener, tls: Tls) {
         let (draining, tls) = (&self.connections.draining, Arc::new(tls));
         while let Some(socket) = draining.run_until_cancelled(accept(&listener)).await {
+            if !self.connections.has_room_for_a_socket(self.settings.connections) {
+                Budget::Connections.shed("too many sockets");
+                continue;
+            }
             // This fails only on a socket that is already dead, as its first read will show.
             #[cfg(target_os = "linux")]
             let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(KERNEL_BACKLOG_BYTES);
@@ -95,7 +100,12 @@ impl Proxy {
         let (upgrade, seat) = visit.take_upgrade()?;
         let parts = auto::upgrade::downcast::<TokioIo<S>>(upgrade.await.ok()?).ok()?;
         // Another task, so that it does not keep the memory of the HTTP exchange.
-        seat.spawn(websocket::serve(self.clone(), parts.io.into_inner(), parts.read_buf.to_vec(), from));
+        seat.spawn(websocket::serve(
+            self.clone(),
+            parts.io.into_inner(),
+            parts.read_buf.to_vec(),
+            from,
+        ));
         Some(())
     }
 

@@ -94,6 +94,9 @@ impl Transport for WebTransport {
 
     fn poll_send(&mut self, outbox: &Outbox, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
         let header = |batch: &mut Vec<u8>, length| batch.put_uint(length as u64, PREFIX_BYTES);
+        if self.asides.is_overdue() {
+            self.asides.advance(cx);
+        }
         let next = self.outlet.poll_send(outbox, cx, header, |frame| self.asides.divert(frame));
         // Last, so that they get only the room that the main stream leaves.
         if !matches!(next, Poll::Ready(Ok(Next::TakeMore | Next::CatchUp(_)))) {

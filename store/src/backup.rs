@@ -52,7 +52,10 @@ pub fn take(source: Arc<dyn Source>) -> impl Stream<Item = Result<Vec<u8>, Store
             output.block.moment = Some(source.export(&mut output).await?);
             output.send().await
         };
-        if let Err(error) = result.await {
+        let result = result.await;
+        // Before a wait for a reader who may never come.
+        drop(source);
+        if let Err(error) = result {
             let _ = output.pieces.send(Err(error)).await;
         }
     });

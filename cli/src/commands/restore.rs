@@ -34,7 +34,7 @@ pub struct Restore {
     json: bool,
 }
 
-pub async fn run(restore: Restore, config: &Config) -> Result<()> {
+pub async fn run(restore: Restore, is_folder_named: bool, config: &Config) -> Result<()> {
     let name = restore.file.display();
     let mut file = File::open(&restore.file).with_context(|| format!("cannot read {name}"))?;
     ensure!(file.metadata()?.is_file(), "{name} must be a plain file, since it is read twice");
@@ -44,16 +44,17 @@ pub async fn run(restore: Restore, config: &Config) -> Result<()> {
     }
 
     let (retention, clock) = (config.marker_retention, Arc::new(SystemClock));
-    let target: Box<dyn Target> = match restore.store.as_ref().or(config.store.as_ref()) {
-        Some(url) => {
-            Box::new(CqlStore::connect_for_restore(&config.database(url)?, retention, clock).await?)
-        }
-        None => {
-            let folder = DataFolder(&config.data);
-            folder.create()?;
-            Box::new(EmbeddedStore::open_for_restore(&folder.store(), retention, clock)?)
-        }
-    };
+    let target: Box<dyn Target> =
+        match restore.store.as_ref().or(config.store.as_ref().filter(|_| !is_folder_named)) {
+            Some(url) => Box::new(
+                CqlStore::connect_for_restore(&config.database(url)?, retention, clock).await?,
+            ),
+            None => {
+                let folder = DataFolder(&config.data);
+                folder.create()?;
+                Box::new(EmbeddedStore::open_for_restore(&folder.store(), retention, clock)?)
+            }
+        };
     let unfinished = "the restore did not finish, and servers will refuse what it left";
     read(&mut file, Some(&*target)).await.context(unfinished)?;
     target.finish().await.context(unfinished)?;

@@ -28,7 +28,13 @@ pub(super) fn show(role: Role, config: &Config, ports: &Ports) {
         ("clients", ports.client.map(|address| format!("ws{secure}://{address}/v1/ws (and gRPC)"))),
         ("", ports.web_transport.map(|address| format!("https://{address}/v1/wt (WebTransport)"))),
         (backend.0, ports.backend.map(|address| format!("http{secure}://{address}{}", backend.1))),
-        ("console", ports.backend.filter(|_| role.includes(Role::Api)).map(|at| format!("http{secure}://{at}/console/"))),
+        (
+            "console",
+            ports
+                .backend
+                .filter(|_| role.includes(Role::Api))
+                .map(|at| format!("http{secure}://{at}/console/")),
+        ),
         ("keys", config.keys_file.as_ref().map(|path| format!("in {}", path.display()))),
         ("links", ports.link.clone()),
         ("store", role.includes(Role::Router).then_some(store)),

@@ -2,7 +2,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use tidings_api::{Api, Keys};
 use tidings_metrics::METRICS;
 
@@ -48,8 +48,16 @@ impl Credentials {
 /// a file.
 pub(super) async fn follow(role: Role, config: Config, keys: Arc<Keys>, api: Option<Arc<Api>>) {
     let Some(path) = &config.keys_file else { return };
-    let adopt = |text: &str| -> Result<()> {
-        let new = Credentials::new(role, &config, &KeysFile::parse(text, path)?)?;
+    let mut had_secrets = KeysFile::load(&config).is_ok_and(|file| file.has_token_secrets());
+    let mut adopt = |text: &str| -> Result<()> {
+        let file = KeysFile::parse(text, path)?;
+        // The usual secret may have been replaced because it leaked.
+        ensure!(
+            file.has_token_secrets() || !had_secrets,
+            "token_secrets is gone; only a restart goes back to the usual token secret"
+        );
+        let new = Credentials::new(role, &config, &file)?;
+        had_secrets = file.has_token_secrets();
         api.iter().try_for_each(|api| api.set_token_secrets(&new.token_secrets))?;
         keys.replace(new.keys);
         Ok(())

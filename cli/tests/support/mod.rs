@@ -27,7 +27,7 @@ use tidings_client::Backend;
 use tidings_proto::{Clock, SystemClock};
 use tokio::time::{sleep, timeout};
 
-pub const API_KEY: &str = "test-api-key";
+pub const API_KEY: &str = "an-api-key-that-is-long-enough-too";
 pub const TOKEN_SECRET: &str = "a-token-secret-that-is-long-enough";
 
 /// Generous, because tests share a small machine. A passing test never waits for it.

@@ -23,8 +23,8 @@ const INLINE_BYTES: usize = 16 << 10;
 const ASIDES: usize = 16;
 const ASIDE_BYTES: usize = 4 << 20;
 
-/// Below the main stream's.
-const PRIORITY: i32 = -1;
+/// What the main stream may send ahead of an aside, before the aside is given room first.
+const LEAD_BYTES: usize = 256 << 10;
 
 pub(super) struct Asides {
     shared: Arc<Shared>,
@@ -32,6 +32,8 @@ pub(super) struct Asides {
     sending: FuturesUnordered<BoxFuture<'static, usize>>,
     bytes: usize,
     last_number: u64,
+    /// What the main stream has been given since no aside was under way.
+    lead: usize,
 }
 
 struct Shared {
@@ -42,12 +44,14 @@ struct Shared {
 impl Asides {
     pub fn new(session: Session) -> Self {
         let shared = Arc::new(Shared { session, has_written: false.into() });
-        Self { shared, sending: FuturesUnordered::new(), bytes: 0, last_number: 0 }
+        Self { shared, sending: FuturesUnordered::new(), bytes: 0, last_number: 0, lead: 0 }
     }
 
     /// If it takes the frame, it gives the one that stands for it.
     pub fn divert(&mut self, frame: &Frame) -> Option<Frame> {
-        let (topic, bytes) = (frame.snapshot_of()?, frame.bytes(Format::Protobuf).len());
+        let bytes = frame.bytes(Format::Protobuf).len();
+        self.lead = if self.sending.is_empty() { 0 } else { self.lead + bytes };
+        let topic = frame.snapshot_of()?;
         if bytes <= INLINE_BYTES || self.sending.len() >= ASIDES || self.bytes >= ASIDE_BYTES {
             return None;
         }
@@ -56,6 +60,11 @@ impl Asides {
         let send = self.shared.clone().send(self.last_number, frame.clone());
         self.sending.push(send.map(move |_| bytes).boxed());
         Some(Frame::push(Body::Aside(Aside { topic: topic.into(), number: self.last_number })))
+    }
+
+    /// The client holds a topic's updates back until its aside has come, so it must not starve.
+    pub fn is_overdue(&self) -> bool {
+        self.lead > LEAD_BYTES
     }
 
     pub fn advance(&mut self, cx: &mut Context<'_>) {
@@ -75,7 +84,6 @@ impl Asides {
 impl Shared {
     async fn send(self: Arc<Self>, number: u64, frame: Frame) -> io::Result<()> {
         let mut stream = self.session.open_uni().await.map_err(io::Error::other)?;
-        stream.set_priority(PRIORITY).map_err(io::Error::other)?;
         stream.write_u64(number).await?;
         for piece in frame.bytes(Format::Protobuf).chunks(INLINE_BYTES) {
             stream.write_all(piece).await.map_err(io::Error::other)?;

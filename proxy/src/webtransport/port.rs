@@ -1,9 +1,18 @@
 //! The client port's UDP side.
 
-use std::{io, net::UdpSocket, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    io,
+    net::{IpAddr, UdpSocket},
+    sync::Arc,
+    time::Duration,
+};
 
 use aws_lc_rs::hmac;
-use futures_util::future::{OptionFuture, join};
+use futures_util::{
+    FutureExt,
+    future::{OptionFuture, join},
+};
 use quinn_proto::HashedConnectionIdGenerator;
 use tidings_link::wire::Secret;
 use tidings_proto::{SystemClock, WebTransportOffer};
@@ -16,12 +25,15 @@ use web_transport_quinn::quinn::{
 };
 
 use super::{NO_ERROR, greet};
-use crate::{Proxy, Settings};
+use crate::{Proxy, Settings, network_of};
 
 /// Handshakes under way. Past the first, a client must prove its address before it costs any
 /// memory; past the second, it is refused.
 const UNPROVEN_HANDSHAKES: usize = 256;
 const HANDSHAKES: usize = 8192;
+
+/// Those of one address. Past it, its clients are refused, and fall back to WebSocket.
+const ADDRESS_HANDSHAKES: usize = 512;
 
 /// What a client may send ahead of being read.
 const RECEIVE_BYTES: u32 = 256 << 10;
@@ -100,13 +112,22 @@ impl Proxy {
 
     async fn accept_quic(self: &Arc<Self>, endpoint: &Endpoint) {
         let handshakes = TaskTracker::new();
+        // Each handshake holds its address's entry, which so counts them.
+        let mut by_address = HashMap::<IpAddr, Arc<()>>::new();
         while let Some(incoming) = endpoint.accept().await {
+            if by_address.len() > 2 * HANDSHAKES {
+                by_address.retain(|_, count| Arc::strong_count(count) > 1);
+            }
+            let count = by_address.entry(network_of(incoming.remote_address().ip())).or_default();
             if self.connections.is_draining() || handshakes.len() >= HANDSHAKES {
                 incoming.refuse();
             } else if handshakes.len() >= UNPROVEN_HANDSHAKES && incoming.may_retry() {
                 let _ = incoming.retry();
+            } else if Arc::strong_count(count) > ADDRESS_HANDSHAKES {
+                incoming.refuse();
             } else {
-                handshakes.spawn(greet(self.clone(), incoming));
+                let count = count.clone();
+                handshakes.spawn(greet(self.clone(), incoming).map(|()| drop(count)));
             }
         }
     }
@@ -128,8 +149,6 @@ fn transport(heartbeat: Duration) -> io::Result<TransportConfig> {
         .receive_window(RECEIVE_BYTES.into())
         .stream_receive_window(RECEIVE_BYTES.into())
         .send_window(SEND_BYTES)
-        // The first snapshot to be sent is the first that can be used.
-        .send_fairness(false)
         // WebTransport requires datagrams to be offered. None is read.
         .datagram_receive_buffer_size(Some(2048))
         .keep_alive_interval(Some(heartbeat.min(LONGEST_SILENCE)))

@@ -15,10 +15,10 @@ use hyper::{Request, client::conn::http1, header};
 use hyper_util::rt::TokioIo;
 use tidings_proto::{ServerFrame, WebTransportOffer};
 use tidings_tls::Trust;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::task::AbortOnDropHandle;
 use web_transport_quinn::{
-    RecvStream, Session,
+    Session,
     proto::ConnectRequest,
     quinn::{
         ClientConfig, Connection, Endpoint, TransportConfig, crypto::rustls::QuicClientConfig,
@@ -95,7 +95,9 @@ impl Offer {
         let streams = stream::try_unfold(session, |session| async {
             Ok(Some((session.accept_uni().await.map_err(fault)?, session)))
         });
-        let streams = streams.map_ok(move |stream| read_aside(stream, frame_bytes));
+        let heard = super::Heard(socket.heard.0.clone());
+        let streams =
+            streams.map_ok(move |stream| read_aside(heard.listen_to(stream), frame_bytes));
         let streams = streams.try_buffer_unordered(ASIDES.into()).boxed();
         let asides =
             Asides { holding: Holding::new(frame_bytes), streams, fault: None, _closer: closer };
@@ -148,9 +150,15 @@ impl Asides {
     }
 }
 
-async fn read_aside(mut stream: RecvStream, frame_bytes: usize) -> io::Result<(u64, ServerFrame)> {
-    let number = stream.read_u64().await?;
-    Ok((number, decode(stream.read_to_end(frame_bytes).await.map_err(fault)?.into())?))
+async fn read_aside(
+    mut stream: impl AsyncRead + Unpin,
+    frame_bytes: usize,
+) -> io::Result<(u64, ServerFrame)> {
+    let (number, mut bytes) = (stream.read_u64().await?, Vec::new());
+    if stream.take(frame_bytes as u64 + 1).read_to_end(&mut bytes).await? > frame_bytes {
+        return Err(fault("a snapshot is larger than a frame may be"));
+    }
+    Ok((number, decode(bytes.into())?))
 }
 
 impl Drop for Closer {
