@@ -4,7 +4,7 @@ import type { Changes } from "../src/index.js";
 import { h, show } from "./dom.js";
 import { me } from "./game.js";
 
-const LINES = 8;
+const LINES = 6;
 let lines: { key: string; topic: string; place: string; value: string | undefined }[] = [];
 let count = 0;
 

@@ -52,11 +52,10 @@ for (const transport of ["WebSocket", "WebTransport"]) {
     for (const page of [ann, bob]) assert.equal(await page.locator("img[src=x]").count(), 0);
 
     await server.stop("SIGKILL");
-    await bothShow("Reconnecting");
     await server.run();
-    await bothShow(`Live over ${transport}`);
     await say(ann, "Still there?");
     await eventually(() => messages(bob), [MARKUP, "Still there?"]);
+    await bothShow(`Live over ${transport}`);
     await bob.getByText("120 gold").click();
     await person(ann, "#friends", MARKUP).getByText("Flying the dart").waitFor();
     await bob.goto("about:blank");

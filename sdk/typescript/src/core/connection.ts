@@ -19,6 +19,9 @@ const MOVE_GRACE_MS = 2000;
 /** For a server that names no heartbeat. */
 const DEFAULT_HEARTBEAT_MS = 25_000;
 
+/** A server that is killed sends nothing over UDP. A restarted one answers the next packet. */
+const QUIC_PING_MS = 5000;
+
 /** What outlives a connection. */
 export interface Parts {
   options: ClientOptions;
@@ -53,6 +56,7 @@ export class Connection {
   #token: string | undefined;
   #shown: { id: number; token: string } | undefined;
   #admittedAt: number | undefined;
+  #heartbeatMs = DEFAULT_HEARTBEAT_MS;
   #heardAt = 0;
   #isMoving = false;
 
@@ -108,6 +112,7 @@ export class Connection {
       this.#beginMove();
     } else if (body.case === "pong") {
       this.parts.patience = 1;
+      this.#watchSilence();
     } else if (id === this.#shown?.id) {
       this.#judged(this.#shown.token, frame);
     } else {
@@ -137,7 +142,8 @@ export class Connection {
     if (!transport) return;
     this.#admittedAt = performance.now();
     this.#deadline.clear();
-    this.#watchSilence(heartbeatMs || DEFAULT_HEARTBEAT_MS);
+    this.#heartbeatMs = heartbeatMs || this.#heartbeatMs;
+    this.#watchSilence();
     dialer.admitted();
     events.push("connected", { player, transport: transport.name });
     topics.open((command) => this.#send(command), this.#mode === Mode.DEFERRED);
@@ -156,18 +162,19 @@ export class Connection {
     });
   }
 
-  #watchSilence(heartbeatMs: number): void {
+  #watchSilence(): void {
     const { patience } = this.parts;
     const heardAt = this.#heardAt;
-    const left = heardAt + heartbeatMs - performance.now();
+    const longestMs = this.#transport?.name === "webtransport" ? QUIC_PING_MS : Infinity;
+    const left = heardAt + Math.min(this.#heartbeatMs, longestMs) - performance.now();
     if (left > 0) {
-      this.#pulse.set(left, () => this.#watchSilence(heartbeatMs));
+      this.#pulse.set(left, () => this.#watchSilence());
       return;
     }
     this.#send({ case: "ping", value: {} });
-    this.#pulse.set(heartbeatMs * patience, () => {
+    this.#pulse.set(this.#heartbeatMs * patience, () => {
       if (this.#heardAt !== heardAt) {
-        this.#watchSilence(heartbeatMs);
+        this.#watchSilence();
         return;
       }
       // A WebSocket shows nothing of a message until it is whole. The silence may be a large
