@@ -2,6 +2,7 @@
 
 pub mod backup;
 pub mod cluster;
+pub mod config;
 pub mod get;
 pub mod post;
 mod progress;
