@@ -67,11 +67,25 @@ async fn nothing_is_overwritten() {
 }
 
 #[tokio::test]
-async fn a_backup_needs_the_key() {
-    let (server, _) = server_with_a_cell().await;
-    let mut stranger = server.command();
-    stranger.env("TIDINGS_API_KEY", "another-key");
-    let error = run(stranger, &["backup", "file"]).await.unwrap_err();
-    assert!(error.contains("API key"), "{error}");
-    assert!(!server.path("file").exists());
+async fn a_backup_needs_a_key_with_every_right() {
+    let (file, keys) = (
+        tempfile::NamedTempFile::new().unwrap(),
+        "
+        keys.reader = { secrets = ['the-key-that-reads'], actions = ['read'], topics = ['*'] }
+        keys.chat = { secrets = ['the-key-for-all-chat'], actions = ['all'], topics = ['chat:*'] }
+        keys.admin = { secrets = ['the-key-for-all-of-it'], actions = ['all'], topics = ['*'] }
+    ",
+    );
+    fs::write(&file, keys).unwrap();
+    let server = Server::with_config(&format!("keys_file = {:?}", file.path())).await;
+    let back_up = async |key| {
+        let mut command = server.command();
+        command.env("TIDINGS_API_KEY", key);
+        run(command, &["backup", "file"]).await
+    };
+    assert!(back_up("another-key").await.unwrap_err().contains("the API key is wrong"));
+    for key in ["the-key-that-reads", "the-key-for-all-chat"] {
+        assert!(back_up(key).await.unwrap_err().contains("needs every right"));
+    }
+    back_up("the-key-for-all-of-it").await.unwrap();
 }

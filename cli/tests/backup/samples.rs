@@ -10,7 +10,7 @@ mod make;
 
 use std::{fs, path::PathBuf, process::Command, sync::Arc, time::Duration};
 
-use tidings_api::{BackendPort, Features};
+use tidings_api::{BackendPort, Features, Keys};
 use tidings_client::Backend;
 use tidings_proto::ManualClock;
 use tidings_store::{
@@ -80,8 +80,10 @@ async fn serve_and_check(store: impl Store + JournalStore, clock: Arc<ManualCloc
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let backend =
         Backend::new(&format!("http://{}", listener.local_addr().unwrap()), API_KEY).unwrap();
-    let port = BackendPort::new(Arc::new(|| Ok(()))).with_api(&api, API_KEY);
-    tokio::spawn(port.serve(listener, Default::default()));
+    let keys = Arc::new(Keys::new(Some(API_KEY), &Default::default()).unwrap());
+    let port = BackendPort::new(Arc::new(|| Ok(())), Arc::new(|| ()), keys, &Default::default())
+        .with_api(&api);
+    tokio::spawn(port.serve(listener, Default::default(), Default::default()));
 
     contents::check(&backend).await;
     tokio::spawn(async move { api.run().await });

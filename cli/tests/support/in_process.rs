@@ -22,7 +22,7 @@ pub async fn start(
     let router =
         Router::new(me, settings.clone(), store.clone(), Arc::new(SoloRegistry::default()));
     router.host_journals(store, FeatureMachines, clock.clone());
-    let remote = TcpDialer { secret: Secret::new(NAME), settings };
+    let remote = TcpDialer { secret: Secret::new(NAME), settings, tls: Default::default() };
     let routers = Routers::new(LocalDialer { router: router.clone(), remote }, vec![NAME.into()]);
     tokio::spawn(async move { router.run(Default::default()).await });
     tokio::spawn(routers.clone().run());
