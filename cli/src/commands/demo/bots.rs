@@ -1,6 +1,15 @@
 //! Simulated players. Each is a client of the Rust SDK that acts on what its copies show.
 
-use std::{convert::Infallible, future::ready, net::SocketAddr, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::ready,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -58,7 +67,7 @@ pub(super) fn first_friends() -> impl Iterator<Item = String> {
 
 pub(super) async fn run(server: SocketAddr, signer: Signer) -> Result<()> {
     let signer = Arc::new(signer);
-    try_join_all((0..BOTS.len()).map(|index| live(index, server, &signer))).await.map(drop)
+    try_join_all(BOTS.map(|bot| live(bot, server, &signer))).await.map(drop)
 }
 
 /// No device's account has such an id, so the page knows a bot by it.
@@ -66,8 +75,11 @@ fn id_of(name: &str) -> String {
     format!("bot-{}", name.to_lowercase())
 }
 
-async fn live(index: usize, server: SocketAddr, signer: &Arc<Signer>) -> Result<()> {
-    let (name, comes_and_goes) = BOTS[index];
+async fn live(
+    (name, comes_and_goes): (&str, bool),
+    server: SocketAddr,
+    signer: &Arc<Signer>,
+) -> Result<()> {
     loop {
         let bot = Bot::connect(id_of(name), server, signer.clone())?;
         let leaves_at = Instant::now() + Duration::from_secs(fastrand::u64(15..30));
@@ -75,7 +87,7 @@ async fn live(index: usize, server: SocketAddr, signer: &Arc<Signer>) -> Result<
         while !comes_and_goes || Instant::now() < leaves_at {
             let result = match has_arrived {
                 true => bot.play().await,
-                false => bot.arrive(name, (!comes_and_goes).then_some(CHATTER[index])).await,
+                false => bot.arrive(name, !comes_and_goes).await,
             };
             // Such as a team that filled up first.
             let result = result.inspect_err(|error| tracing::debug!("{name}: {error}"));
@@ -97,19 +109,16 @@ impl Bot {
         Ok(Self { id, client: Client::connect(&format!("ws://{server}"), tokens)?.0 })
     }
 
-    async fn arrive(&self, name: &str, greeting: Option<&str>) -> Result<(), Error> {
+    async fn arrive(&self, name: &str, greets: bool) -> Result<(), Error> {
         self.set("profile", "card", "name", name).await?;
         self.change_ship().await?;
         self.client.room(command(GroupAction::Join, LOBBY)).await?;
-        match greeting {
-            Some(text) => self.say(LOBBY, text).await,
-            None => Ok(()),
-        }
+        if greets { self.chatter().await } else { Ok(()) }
     }
 
     async fn play(&self) -> Result<(), Error> {
         match fastrand::u32(..100) {
-            0 => self.say(LOBBY, CHATTER[fastrand::usize(..CHATTER.len())]).await?,
+            0 => self.chatter().await?,
             1..8 => self.change_ship().await?,
             8..45 => self.mine().await?,
             _ => {}
@@ -117,6 +126,11 @@ impl Bot {
         self.accept_friends().await?;
         self.answer_messages().await?;
         self.mind_team().await
+    }
+
+    async fn chatter(&self) -> Result<(), Error> {
+        static SAID: AtomicUsize = AtomicUsize::new(0);
+        self.say(LOBBY, CHATTER[SAID.fetch_add(1, Ordering::Relaxed) % CHATTER.len()]).await
     }
 
     async fn change_ship(&self) -> Result<(), Error> {

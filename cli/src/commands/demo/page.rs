@@ -17,9 +17,16 @@ macro_rules! embedded {
     };
 }
 
+const STYLE: &str = concat!(
+    embedded!("style/base.css"),
+    embedded!("style/frame.css"),
+    embedded!("style/social.css"),
+    embedded!("style/play.css")
+);
+
 const FILES: [(&str, &str, &str); 4] = [
     ("/", "text/html; charset=utf-8", embedded!("index.html")),
-    ("/page.css", "text/css", embedded!("page.css")),
+    ("/page.css", "text/css", STYLE),
     ("/page.js", "text/javascript; charset=utf-8", embedded!("page.min.js")),
     ("/icon.svg", "image/svg+xml", embedded!("icon.svg")),
 ];
