@@ -69,7 +69,7 @@ impl Record for FriendList {
 
     fn expires_at(&self) -> Option<Micros> {
         let last_change = self.relations.values().map(|relation| relation.changed_at).max()?;
-        (self.count(&[State::None]) == self.relations.len()).then_some(last_change + ENDED_LIFE)
+        self.has(self.relations.len(), &[State::None]).then_some(last_change + ENDED_LIFE)
     }
 }
 
@@ -91,7 +91,7 @@ impl FriendList {
             }
             (Verb::Block, state) if state != State::Blocked => {
                 let limit = cx.rules.friends;
-                if self.count(&[State::Blocked]) >= limit as usize {
+                if self.has(limit as usize, &[State::Blocked]) {
                     return Err(Error::limit(format!("a player may block {limit} others")));
                 } else if state != State::None {
                     sides.end(cx.now);
@@ -137,7 +137,7 @@ impl FriendList {
             Err(blocked())
         } else if stance.is_imported {
             self.check_room(cx)
-        } else if was != State::Incoming && self.count(&[State::Incoming]) >= INCOMING {
+        } else if was != State::Incoming && self.has(INCOMING, &[State::Incoming]) {
             Err(Error::limit(format!("other: already has {INCOMING} requests to answer")))
         } else {
             Ok(())
@@ -154,7 +154,7 @@ impl FriendList {
 
     fn check_room(&self, cx: &Context) -> Result<(), Error> {
         let (name, limit) = (cx.name, cx.rules.friends);
-        if self.count(&[State::Friend, State::Outgoing]) >= limit as usize {
+        if self.has(limit as usize, &[State::Friend, State::Outgoing]) {
             let message = format!("{name:?} already has {limit} friends, counting requests sent");
             return Err(Error::limit(message));
         }
@@ -165,9 +165,10 @@ impl FriendList {
         Sides::from(self.relations.get(other).unwrap_or(&Relation::default()))
     }
 
-    fn count(&self, states: &[State]) -> usize {
+    /// It counts only a list that is long enough, so that an import does not take quadratic time.
+    fn has(&self, least: usize, states: &[State]) -> bool {
         let is_counted = |relation: &&Relation| states.contains(&Sides::from(*relation).state());
-        self.relations.values().filter(is_counted).count()
+        self.relations.len() >= least && self.relations.values().filter(is_counted).count() >= least
     }
 
     fn forget_ended(&mut self, now: Micros) {
