@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tidings_client::{
     BatchedCounter, Client, ClientOptions, Device, Error, FriendCommand, PostError, Tokens,
+    Transport,
 };
 use tidings_proto::json::from_value;
 use tokio::{
@@ -33,6 +34,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let options = ClientOptions {
         bare: args["bare"] == true,
         device: text(args, "device").into(),
+        transport: Transport::WebSocket,
         first_backoff: Duration::from_millis(20),
         longest_backoff: Duration::from_millis(200),
         ..ClientOptions::default()

@@ -5,8 +5,10 @@ use std::{fmt::Display, time::Duration};
 use futures_util::FutureExt;
 use reqwest::{Url, redirect::Policy};
 use tidings_proto::{Code, Credentials, Error, ErrorReply, LoginRequest};
+use tidings_tls::Trust;
 
 use super::Tokens;
+use crate::address::Address;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -21,13 +23,18 @@ pub struct Device {
 impl Device {
     /// `url` is the one that the client connects to. A secret that is new makes a new account.
     pub fn new(url: &str, game: &str, secret: &str) -> Result<Self, Error> {
+        Self::with_trust(url, game, secret, &Trust::default())
+    }
+
+    /// For a server whose certificate the operating system does not accept.
+    pub fn with_trust(url: &str, game: &str, secret: &str, trust: &Trust) -> Result<Self, Error> {
         // No proxy, as for the socket; no redirect, which would pass the secret on.
         let http = reqwest::Client::builder().no_proxy().redirect(Policy::none()).timeout(TIMEOUT);
+        let tls = trust.config(&["http/1.1"]).map_err(failed)?;
         let (game, device_secret) = (game.into(), secret.into());
         Ok(Self {
-            http: http.build().map_err(failed)?,
-            url: login_url(url)
-                .ok_or_else(|| Error::invalid("url: must look like ws://HOST:PORT"))?,
+            http: http.tls_backend_preconfigured(tls).build().map_err(failed)?,
+            url: login_url(url)?,
             request: LoginRequest { game, device_secret, ..LoginRequest::default() },
         })
     }
@@ -69,10 +76,11 @@ impl From<Device> for Tokens {
     }
 }
 
-fn login_url(url: &str) -> Option<Url> {
-    let url = Url::parse(&format!("http{}", url.strip_prefix("ws")?)).ok()?;
-    let is_plain = matches!(url.scheme(), "http" | "https") && !url.authority().contains('@');
-    url.join(if url.path() == "/" { "v1/login" } else { "login" }).ok().filter(|_| is_plain)
+fn login_url(url: &str) -> Result<Url, Error> {
+    let address = Address::parse(url, &["ws", "http"], Trust::default())?;
+    let socket =
+        address.url("http", if address.path.is_empty() { "/v1/ws" } else { &address.path });
+    Url::parse(&socket).and_then(|url| url.join("login")).map_err(|_| Address::wrong("ws"))
 }
 
 fn failed(cause: impl Display) -> Error {
@@ -85,7 +93,7 @@ mod tests {
 
     #[test]
     fn the_login_is_beside_the_socket() {
-        let login = |url| login_url(url).map(String::from);
+        let login = |url| login_url(url).ok().map(String::from);
         assert_eq!(login("ws://a:1").unwrap(), "http://a:1/v1/login");
         assert_eq!(login("wss://a/game/v1/ws").unwrap(), "https://a/game/v1/login");
         assert_eq!(["a:1", "wsx://a", "ws://me:secret@a"].map(login), [None, None, None]);
