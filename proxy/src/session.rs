@@ -137,8 +137,10 @@ impl Session {
     }
 
     fn carry_out(&mut self, id: u32, command: Command) -> Result<Option<Job>, Error> {
-        // These keep a connection alive and in step, and cost no more than refusing them would.
-        if !matches!(command, Command::Ping(_) | Command::Unsubscribe(_)) {
+        // These keep a connection alive and in step. The one `follow` is part of its `connect`.
+        let is_free = matches!(command, Command::Ping(_) | Command::Unsubscribe(_))
+            || (matches!(command, Command::Follow(_)) && !self.subscriptions.is_following);
+        if !is_free {
             self.proxy.rates.admit_command(&mut self.caller, self.proxy.clock.now())?;
         }
         let body = match command {

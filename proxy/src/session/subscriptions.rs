@@ -16,7 +16,7 @@ use crate::topic::{Request, Slot, Topic};
 pub(super) struct Subscriptions {
     by_topic: BTreeMap<Arc<str>, Subscription>,
     /// Whether the automatic ones have begun.
-    is_following: bool,
+    pub is_following: bool,
     /// Followed topics whose subscription has ended. They are not begun again unasked.
     declined: BTreeSet<Arc<str>>,
 }

@@ -203,7 +203,8 @@ namespace Tidings
         {
             bool blamesToken = error.Code == ErrorCode.TokenExpired || error.Code == ErrorCode.Unauthenticated
                 || error.Code == ErrorCode.PermissionDenied || (!error.IsRetryable && phase != Phase.Open);
-            if (blamesToken && !credential.ReplaceRefused()) Fail(error);
+            // While dialling, no token has been shown: the game paused for too long to send it.
+            if (blamesToken && phase != Phase.Dialling && !credential.ReplaceRefused()) Fail(error);
             else Lost(error, now);
         }
 

@@ -196,7 +196,7 @@ namespace Tidings
 
         void RetryOrEnd(Followed topic, TidingsException reason, TimeSpan now)
         {
-            if (reason.IsRetryable || reason.Code == ErrorCode.TokenExpired)
+            if (reason.MayPass || reason.Code == ErrorCode.TokenExpired)
             {
                 topic.FallBackTo(Step.Unsent);
                 toRetry.Add(topic.Name);

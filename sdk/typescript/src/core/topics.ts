@@ -125,6 +125,7 @@ export class Topics {
   }
 
   #follow(): void {
+    for (const topic of this.#offered()) topic.isKnownToServer = true;
     const topics = this.#offered().map((topic) => topic.resumption);
     this.#followId = this.#send?.({ case: "follow", value: { topics } });
   }
@@ -148,6 +149,11 @@ export class Topics {
       if (topic?.isAskedFor === false) this.#end(topic, invalid("the game unsubscribed"));
     } else if (topic?.step.is === "following" || topic?.step.is === "offered") {
       this.#retryOrEnd(topic, fromWire({ code, message: reason }));
+    } else if (!topic && fromWire({ code, message: reason }).retryable) {
+      // An automatic subscription could not begin, and the server will not try again.
+      const unbegun = this.#entry(name);
+      unbegun.isAutomatic = true;
+      this.#retryOrEnd(unbegun, fromWire({ code, message: reason }));
     }
   }
 

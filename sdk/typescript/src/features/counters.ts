@@ -46,7 +46,7 @@ export class Counters {
     return new Map(states);
   }
 
-  /** Gives the answer to the batch that it became part of. It counts once, through any outage. */
+  /** Gives the answer to the batch that it became part of. After five minutes it gives up. */
   add(counter: string, amount: number | bigint = 1): Promise<IncrementResult> {
     if (!(typeof amount === "bigint" || Number.isSafeInteger(amount)) || amount < 1) {
       return Promise.reject(invalid("amount: must be a whole number above zero"));
