@@ -13,7 +13,10 @@ export async function openBrowser(test: TestContext): Promise<BrowserContext> {
   const executablePath = process.env.TIDINGS_TEST_CHROMIUM ?? onPath?.find(existsSync);
   assert.ok(executablePath, "install chromium, or set TIDINGS_TEST_CHROMIUM");
   const browser = await chromium.launch({ executablePath, args: ["--disable-gpu"] });
-  const context = await browser.newContext({ viewport: { width: 1440, height: 900 }, reducedMotion: "reduce" });
+  const context = await browser.newContext({
+    viewport: { width: 1440, height: 900 },
+    reducedMotion: "reduce",
+  });
   const thrown: Error[] = [];
   context.setDefaultTimeout(DEADLINE_MS);
   context.on("weberror", (report) => thrown.push(report.error()));
