@@ -28,6 +28,7 @@ function berth({ name, price }: { name: string; price: number }): HTMLElement {
 
 /** A double click is one order, and is charged once. */
 async function buy(name: string): Promise<void> {
+  if (client.wallet.balance(name) !== undefined) return;
   const wallet = client.own("wallet")?.cell("gold", "balance");
   await callBackend("buy", { id: `${name}-${String(wallet?.ts)}`, ship: name });
   await fly(name);

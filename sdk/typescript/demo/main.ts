@@ -51,7 +51,8 @@ function drawName(): void {
   document.title = `${nameOf(me())} · Tidings demo`;
   const stored = client.own("profile")?.value("card", "name");
   if (stored && stored !== nameInput.defaultValue) {
-    nameInput.value = nameInput.defaultValue = stored;
+    nameInput.defaultValue = stored;
+    if (document.activeElement !== nameInput) nameInput.value = stored;
   }
 }
 
