@@ -13,8 +13,9 @@ RUN apt-get update \
     && install -d -o tidings -m 700 /data
 COPY --from=build /source/target/release/tidings /usr/local/bin/
 USER 10001
+# It starts only when given a certificate, or TIDINGS_TLS_ENDS_UPSTREAM=true.
 ENV TIDINGS_DATA=/data TIDINGS_LISTEN=0.0.0.0:7700 TIDINGS_API_LISTEN=0.0.0.0:7701 TIDINGS_LOG_FORMAT=json
 VOLUME /data
-EXPOSE 7700 7701 7702
+EXPOSE 7700 7700/udp 7701 7702
 ENTRYPOINT ["tidings"]
 CMD ["serve"]

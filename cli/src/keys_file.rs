@@ -17,7 +17,7 @@ pub const STRONG_SECRET_BYTES: usize = 32;
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct KeysFile {
-    token_secrets: Vec<String>,
+    pub token_secrets: Vec<String>,
     pub keys: BTreeMap<String, KeySettings>,
 }
 

@@ -15,8 +15,6 @@ macro_rules! metrics {
             $(#[doc = $help] pub $name: $kind,)*
         }
 
-        pub const NAMES: &[&str] = &[$(concat!("tidings_", stringify!($name))),*];
-
         impl Metrics {
             fn new() -> Self {
                 Self {$($name: {

@@ -2,11 +2,12 @@
 
 use std::net::ToSocketAddrs;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, ensure};
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 use tidings_api::Keys;
 use tidings_store::CqlConfig;
+use tidings_tls::Tls;
 
 use crate::{
     args::Args,
@@ -43,7 +44,15 @@ fn check(config: &Config) -> Result<()> {
         [("listen", listen), ("api_listen", api_listen), ("link_listen", link_listen)]
     {
         let found = address.as_deref().map(ToSocketAddrs::to_socket_addrs).transpose();
-        found.with_context(|| format!("{name} must be HOST:PORT"))?;
+        let found = found.with_context(|| format!("{name} must be HOST:PORT"))?;
+        ensure!(
+            found.and_then(|mut found| found.next()).is_none_or(|at| config.tls.may_listen_on(at)),
+            "{name} is beyond loopback, which needs tls.certificate_file or tls.ends_upstream"
+        );
+    }
+    // A generated certificate is made at the start.
+    if !config.tls.generate {
+        Tls::load(config.tls_files())?;
     }
     store.as_deref().map(CqlConfig::from_url).transpose()?;
     if let Some(path) = &config.cql.tls_ca_file {

@@ -6,6 +6,7 @@ use super::{Ports, Role};
 use crate::{
     config::{Config, Secret},
     data_folder::DataFolder,
+    keys_file::KeysFile,
     output::print,
 };
 
@@ -20,9 +21,13 @@ pub(super) fn show(role: Role, config: &Config, ports: &Ports) {
     };
     let store = config.store.clone().unwrap_or_else(|| folder.store().display().to_string());
     let source = |secret: Secret| match secret.read() {
-        Ok(Some(_)) => format!("from {}", secret.variable()),
-        _ => format!("in {}", folder.secret_file(secret).display()),
+        Ok(Some(_)) => Some(format!("from {}", secret.variable())),
+        _ => Some(folder.secret_file(secret))
+            .filter(|path| path.exists())
+            .map(|path| format!("in {}", path.display())),
     };
+    let uses_token_secret = role.includes(Role::Proxy)
+        && KeysFile::load(config).is_ok_and(|file| file.token_secrets.is_empty());
     let secure = if config.tls.has_certificate() { "s" } else { "" };
     let facts = [
         ("clients", ports.client.map(|address| format!("ws{secure}://{address}/v1/ws (and gRPC)"))),
@@ -38,8 +43,8 @@ pub(super) fn show(role: Role, config: &Config, ports: &Ports) {
         ("keys", config.keys_file.as_ref().map(|path| format!("in {}", path.display()))),
         ("links", ports.link.clone()),
         ("store", role.includes(Role::Router).then_some(store)),
-        ("API key", role.includes(Role::Api).then(|| source(Secret::ApiKey))),
-        ("token secret", role.includes(Role::Proxy).then(|| source(Secret::TokenSecret))),
+        ("API key", source(Secret::ApiKey).filter(|_| role.includes(Role::Api))),
+        ("token secret", source(Secret::TokenSecret).filter(|_| uses_token_secret)),
     ];
     let mut text = format!("Tidings {} is ready.\n", env!("CARGO_PKG_VERSION"));
     for (name, fact) in facts {

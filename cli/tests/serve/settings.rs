@@ -139,6 +139,8 @@ async fn config_check_passes_the_sample_and_names_what_is_wrong() {
     for (settings, cause) in [
         ("lisen = 'x'", "line 1: unknown field `lisen`"),
         ("listen = '7700'", "listen must be HOST:PORT"),
+        ("listen = '0.0.0.0:7700'", "listen is beyond loopback"),
+        ("tls.certificate_file = 'none.pem'\ntls.key_file = 'none.pem'", "none.pem"),
         ("store = 'postgres://db/game'", "cql://"),
         ("keys_file = 'none.toml'", "cannot read none.toml"),
         ("cql.tls_ca_file = 'none.pem'", "cannot read none.pem"),
