@@ -80,6 +80,10 @@ pub fn free_addresses() -> Result<[SocketAddr; 2]> {
     Ok([first.local_addr()?, second.local_addr()?])
 }
 
+pub fn is_listening(address: SocketAddr) -> bool {
+    std::net::TcpStream::connect(address).is_ok()
+}
+
 fn pin(core: usize) -> Result<()> {
     let mut cores = CpuSet::new();
     cores.set(core);

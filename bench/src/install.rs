@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::{Deserializer, Value};
 
+const CENTRIFUGO_VERSION: &str = "v6.9.1";
 const NATS_VERSION: &str = "v2.15.3";
 const VALKEY_VERSION: &str = "9.1.0";
 
@@ -28,18 +29,13 @@ pub fn tidings() -> Result<PathBuf> {
     programs.next().context("cargo named no executable")
 }
 
+pub fn centrifugo(scratch: &Path) -> Result<PathBuf> {
+    let module = "github.com/centrifugal/centrifugo/v6";
+    with_go(scratch, "centrifugo", "centrifugo", module, CENTRIFUGO_VERSION)
+}
+
 pub fn nats(scratch: &Path) -> Result<PathBuf> {
-    let folder = scratch.join(format!("nats-{NATS_VERSION}"));
-    let program = folder.join("nats-server");
-    if !program.exists() {
-        let status = Command::new("go")
-            .args(["install", &format!("github.com/nats-io/nats-server/v2@{NATS_VERSION}")])
-            .env("GOBIN", &folder)
-            .status()
-            .context("cannot run go; install it, or pass --nats PATH")?;
-        ensure!(status.success(), "cannot install NATS");
-    }
-    Ok(program)
+    with_go(scratch, "nats", "nats-server", "github.com/nats-io/nats-server/v2", NATS_VERSION)
 }
 
 pub fn valkey(scratch: &Path) -> Result<PathBuf> {
@@ -54,6 +50,20 @@ pub fn valkey(scratch: &Path) -> Result<PathBuf> {
             .status()
             .context("cannot run micromamba; install it, or pass --valkey PATH")?;
         ensure!(status.success(), "cannot install Valkey");
+    }
+    Ok(program)
+}
+
+fn with_go(scratch: &Path, peer: &str, file: &str, module: &str, version: &str) -> Result<PathBuf> {
+    let folder = scratch.join(format!("{peer}-{version}"));
+    let program = folder.join(file);
+    if !program.exists() {
+        let status = Command::new("go")
+            .args(["install", &format!("{module}@{version}")])
+            .env("GOBIN", &folder)
+            .status()
+            .with_context(|| format!("cannot run go; install it, or pass --{peer} PATH"))?;
+        ensure!(status.success(), "cannot install {peer}");
     }
     Ok(program)
 }

@@ -1,5 +1,8 @@
 //! Measures Tidings beside its peers. It starts every server itself, on loopback. Linux only.
 
+mod bench;
+mod chart;
+mod graph;
 mod host;
 mod install;
 mod load;
@@ -8,16 +11,18 @@ mod process;
 mod report;
 mod scenario;
 
-use std::{num::NonZeroUsize, path::PathBuf};
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use anyhow::{Result, bail};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::{
+    bench::{Bench, Sizes, at_least},
     host::Host,
     peer::{Kind, Program},
-    scenario::{Bench, Scenario, Sizes},
+    report::Style,
+    scenario::Scenario,
 };
 
 #[global_allocator]
@@ -26,23 +31,43 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Measures Tidings beside its peers, and fails if any subscriber ends up holding the wrong thing.
 #[derive(Parser)]
 struct Args {
-    /// What to run [default: everything]
+    /// What to run
+    #[arg(default_value = "compare")]
     scenarios: Vec<Scenario>,
     /// The servers to measure
-    #[arg(long, value_delimiter = ',', default_value = "tidings,nats")]
+    #[arg(long, value_delimiter = ',', default_value = "tidings,centrifugo,nats,valkey")]
     peers: Vec<Kind>,
+    /// One short run for each server
+    #[arg(long)]
+    quick: bool,
     /// Runs for each server, taken in turns
-    #[arg(long, default_value = "3")]
+    #[arg(long, default_value = "3", default_value_if("quick", "true", "1"))]
     runs: NonZeroUsize,
-    /// Print one JSON object for each figure
+    /// About how long a run measures, after its warm-up
+    #[arg(long, default_value = "6", default_value_if("quick", "true", "4"), value_parser = at_least(1))]
+    seconds: usize,
+    /// Print one JSON object for each figure or, with `compare`, for each that has a target
     #[arg(long)]
     json: bool,
+    /// Where the charts are written [default: the scratch folder]
+    #[arg(long, value_name = "DIR")]
+    charts: Option<PathBuf>,
+    /// Friendships, as a CSV file with a heading and two ids on each line
+    /// [default: ../shared/data/friends-large.csv or, without that, a made-up graph of its size]
+    #[arg(long, value_name = "PATH")]
+    graph: Option<PathBuf>,
     /// A release build of `tidings` [default: build one]
     #[arg(long, value_name = "PATH")]
     tidings: Option<PathBuf>,
+    /// A `centrifugo` [default: install one with Go]
+    #[arg(long, value_name = "PATH")]
+    centrifugo: Option<PathBuf>,
     /// A `nats-server` [default: install one with Go]
     #[arg(long, value_name = "PATH")]
     nats: Option<PathBuf>,
+    /// A `valkey-server` [default: install one with micromamba]
+    #[arg(long, value_name = "PATH")]
+    valkey: Option<PathBuf>,
     /// A folder on a real disk, for data and installed peers [default: target/bench]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
@@ -52,32 +77,27 @@ struct Args {
     #[command(flatten)]
     sizes: Sizes,
     #[command(flatten)]
-    friends: scenario::friends::Flags,
-    #[command(flatten)]
-    hot_wallet: scenario::hot_wallet::Flags,
-    #[command(flatten)]
     wallet_spike: scenario::wallet_spike::Flags,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
-    let mut args = Args::parse();
-    if args.scenarios.is_empty() {
-        args.scenarios = vec![Scenario::Spread, Scenario::Memory, Scenario::FirstSubscribe];
-    }
+    let args = Args::parse();
     let scratch = args.scratch.clone().unwrap_or_else(|| install::workspace().join("target/bench"));
     let host = Host::new(&scratch)?;
     let programs = programs(&args, &host)?;
     // Only now, so that builds have every core.
     host.pin_generator()?;
+    let usual_graph = install::workspace().join("../shared/data/friends-large.csv");
     let bench = Bench {
         host,
         programs,
         runs: args.runs.get(),
+        length: Duration::from_secs(args.seconds as u64),
+        charts: args.charts.unwrap_or(scratch),
+        graph: args.graph.or(usual_graph.exists().then_some(usual_graph)),
         sizes: args.sizes,
         cql: args.cql,
-        friends: args.friends,
-        hot_wallet: args.hot_wallet,
         wallet_spike: args.wallet_spike,
     };
 
@@ -86,7 +106,7 @@ async fn main() -> Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     for scenario in args.scenarios {
         tokio::select! {
-            table = bench.run(scenario) => table?.print(args.json),
+            result = run(&bench, scenario, args.json) => result?,
             _ = interrupt.recv() => bail!("interrupted"),
             _ = terminate.recv() => bail!("terminated"),
         }
@@ -94,14 +114,40 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
+async fn run(bench: &Bench, scenario: Scenario, json: bool) -> Result<()> {
+    let is_comparison = scenario == Scenario::Compare;
+    let style = match (json, is_comparison) {
+        (false, _) => Style::Text,
+        (true, false) => Style::Json,
+        (true, true) => Style::JsonResults,
+    };
+    let mut verdicts = Vec::new();
+    for part in scenario.parts() {
+        for table in part.run(bench).await? {
+            table.print(style);
+            verdicts.extend(table.verdicts());
+        }
+    }
+    if is_comparison {
+        bench.save_chart("compare", &chart::advantages(&verdicts))?;
+    }
+    Ok(())
+}
+
 fn programs(args: &Args, host: &Host) -> Result<Vec<Program>> {
-    let is_used = |&&kind: &&Kind| args.scenarios.iter().any(|scenario| scenario.uses(kind));
+    let parts = Vec::from_iter(args.scenarios.iter().flat_map(|scenario| scenario.parts()));
+    let is_used = |&&kind: &&Kind| parts.iter().any(|part| part.uses(kind));
     let find = |&kind: &Kind| {
+        let scratch = host.scratch();
         let path = match kind {
             Kind::Tidings => args.tidings.clone().map_or_else(install::tidings, Ok),
-            Kind::Nats => args.nats.clone().map_or_else(|| install::nats(host.scratch()), Ok),
+            Kind::Centrifugo => {
+                args.centrifugo.clone().map_or_else(|| install::centrifugo(scratch), Ok)
+            }
+            Kind::Nats => args.nats.clone().map_or_else(|| install::nats(scratch), Ok),
+            Kind::Valkey => args.valkey.clone().map_or_else(|| install::valkey(scratch), Ok),
         };
-        Ok(Program { kind, path: path? })
+        Ok(Program { kind, path: std::path::absolute(path?)? })
     };
     args.peers.iter().filter(is_used).map(find).collect()
 }

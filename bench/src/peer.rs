@@ -1,20 +1,27 @@
 //! What the generator needs of a server. Sockets, pacing, timing and checking are shared.
 
+mod centrifugo;
 mod cluster;
+mod gathering;
+mod jetstream;
 mod nats;
 mod tidings;
 mod valkey;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use tokio_tungstenite::tungstenite::Bytes;
 
-pub use self::cluster::{Cluster, KEYSPACE};
 use self::nats::Nats;
-pub use self::tidings::Tidings;
-pub use self::valkey::{Pipeline, Valkey};
+pub use self::{
+    centrifugo::{Centrifugo, Channels},
+    cluster::{Cluster, KEYSPACE},
+    jetstream::{JetStream, StreamWriter},
+    tidings::Tidings,
+    valkey::{Pipeline, Valkey},
+};
 use crate::{host::Host, load::Post};
 
 /// A running server.
@@ -24,18 +31,23 @@ pub trait Peer {
 
     fn websocket_url(&self) -> String;
 
-    /// The messages that log a client in and subscribe it, and the reader of what comes back.
-    fn subscriber(&self, id: usize, topics: &[String]) -> Result<(Vec<Bytes>, Box<dyn Decoder>)>;
+    fn speaker(&self, id: usize, topics: Vec<String>) -> Result<Box<dyn Speaker>>;
 
     async fn poster(&self) -> Result<Box<dyn Poster>>;
 }
 
-pub trait Decoder: Send {
-    fn decode(&mut self, message: Bytes, heard: &mut dyn FnMut(Heard) -> Result<()>) -> Result<()>;
+/// One client's side of the server's protocol.
+pub trait Speaker: Send {
+    /// The messages that log in and subscribe on a new socket, resuming whatever is held.
+    fn hello(&mut self) -> Vec<Bytes>;
+
+    fn decode(&mut self, message: Bytes, heard: Listener) -> Result<()>;
 }
 
+pub type Listener<'a> = &'a mut dyn FnMut(Heard) -> Result<()>;
+
 pub enum Heard<'a> {
-    /// Every subscription is in place.
+    /// Every subscription is in place and up to date.
     Ready,
     Value {
         topic: &'a str,
@@ -52,7 +64,7 @@ pub enum Heard<'a> {
 }
 
 #[async_trait]
-pub trait Poster {
+pub trait Poster: Send {
     /// Sends posts that are due together, and does not wait for an answer.
     async fn send(&mut self, posts: Vec<Post>) -> Result<()>;
 
@@ -63,7 +75,9 @@ pub trait Poster {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Kind {
     Tidings,
+    Centrifugo,
     Nats,
+    Valkey,
 }
 
 pub struct Program {
@@ -71,18 +85,28 @@ pub struct Program {
     pub path: PathBuf,
 }
 
-impl Program {
-    pub fn name(&self) -> &'static str {
-        match self.kind {
-            Kind::Tidings => "tidings",
-            Kind::Nats => "nats",
+impl Kind {
+    pub const ROUTERS: [Self; 3] = [Self::Tidings, Self::Centrifugo, Self::Nats];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tidings => "Tidings",
+            Self::Centrifugo => "Centrifugo",
+            Self::Nats => "NATS",
+            Self::Valkey => "Valkey",
         }
     }
+}
 
-    pub async fn start(&self, host: &Host) -> Result<Box<dyn Peer>> {
+impl Program {
+    /// Each peer in its cheapest mode, which stores nothing.
+    pub async fn start_router(&self, host: &Host) -> Result<Box<dyn Peer>> {
+        let path = &self.path;
         Ok(match self.kind {
-            Kind::Tidings => Box::new(Tidings::start(host, &self.path).await?),
-            Kind::Nats => Box::new(Nats::start(host, &self.path).await?),
+            Kind::Tidings => Box::new(Tidings::start(host, path).await?),
+            Kind::Centrifugo => Box::new(Centrifugo::start(host, path, Channels::Plain).await?),
+            Kind::Nats => Box::new(Nats::start(host, path, "").await?),
+            Kind::Valkey => bail!("Valkey has no WebSocket clients"),
         })
     }
 }

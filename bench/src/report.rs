@@ -1,7 +1,7 @@
 //! Medians and spreads, for people or as JSON.
 
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// One figure from one run.
 pub struct Sample {
@@ -14,12 +14,12 @@ pub struct Metric {
     pub name: &'static str,
     pub unit: &'static str,
     pub role: Role,
+    is_more_better: bool,
 }
 
-/// Where subjects are compared, less is better.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
-    /// The advantage to reach: the best other subject's median over the first subject's.
+    /// The advantage that the first subject is to have over the best other.
     Target(f64),
     Compared,
     /// It shows whether the run was sound.
@@ -34,6 +34,15 @@ pub struct Table {
     rows: Vec<(Metric, Vec<Vec<f64>>)>,
 }
 
+/// How one figure stands to its target.
+pub struct Verdict {
+    pub scenario: &'static str,
+    pub metric: &'static str,
+    pub rival: &'static str,
+    pub advantage: f64,
+    pub target: f64,
+}
+
 #[derive(Serialize)]
 pub struct Summary {
     pub median: f64,
@@ -41,13 +50,30 @@ pub struct Summary {
     max: f64,
 }
 
+#[derive(Clone, Copy)]
+pub enum Style {
+    Text,
+    Json,
+    /// Only the figures that have a target.
+    JsonResults,
+}
+
 impl Metric {
+    /// Less is better.
     pub const fn new(name: &'static str, unit: &'static str, role: Role) -> Self {
-        Self { name, unit, role }
+        Self { name, unit, role, is_more_better: false }
+    }
+
+    pub const fn rate(name: &'static str, unit: &'static str, role: Role) -> Self {
+        Self { name, unit, role, is_more_better: true }
     }
 
     pub fn of(self, value: f64) -> Sample {
         Sample { metric: self, value }
+    }
+
+    fn target(self) -> Option<f64> {
+        if let Role::Target(target) = self.role { Some(target) } else { None }
     }
 }
 
@@ -64,36 +90,75 @@ impl Table {
         self.rows[row].1[subject].push(value);
     }
 
-    pub fn print(&self, json: bool) {
-        if !json {
+    pub fn verdicts(&self) -> impl Iterator<Item = Verdict> {
+        self.rows.iter().filter_map(|(metric, runs)| {
+            let ((rival, advantage), scenario) = (self.advantage(*metric, runs)?, self.scenario);
+            Some(Verdict {
+                scenario,
+                metric: metric.name,
+                rival,
+                advantage,
+                target: metric.target()?,
+            })
+        })
+    }
+
+    pub fn print(&self, style: Style) {
+        if let Style::Text = style {
             let subjects: String = self.subjects.iter().map(|name| format!("{name:26}")).collect();
             println!("\n{}: {}\n{:46}{subjects}advantage", self.scenario, self.setting, "");
         }
         for (metric, runs) in &self.rows {
-            let summaries: Vec<_> = runs.iter().map(|values| Summary::of(values)).collect();
-            let best_other = summaries[1..].iter().map(|other| other.median).reduce(f64::min);
-            let advantage = best_other.filter(|_| metric.role != Role::Context);
-            let advantage = advantage.map(|other| other / summaries[0].median);
-            let target = if let Role::Target(target) = metric.role { Some(target) } else { None };
-            if json {
-                let results = self.subjects.iter().zip(&summaries);
-                let results = results.map(|(name, summary)| (name.to_string(), json!(summary)));
-                let line = json!({
-                    "scenario": self.scenario,
-                    "setting": self.setting,
-                    "metric": metric.name,
-                    "unit": metric.unit,
-                    "results": serde_json::Map::from_iter(results),
-                    "advantage": advantage,
-                    "target": target,
-                });
-                println!("{line}");
-            } else {
-                let label = format!("{}, {}", metric.name, metric.unit);
-                let figures: String = summaries.iter().map(Summary::column).collect();
-                println!("{label:46}{figures}{}", verdict(advantage, target));
+            match style {
+                Style::Text => println!("{}", self.text(*metric, runs)),
+                Style::JsonResults if metric.target().is_none() => {}
+                Style::Json | Style::JsonResults => println!("{}", self.json(*metric, runs)),
             }
         }
+    }
+
+    /// The best other subject, and the ratio of medians by which the first is ahead of it.
+    fn advantage(&self, metric: Metric, runs: &[Vec<f64>]) -> Option<(&'static str, f64)> {
+        let over = |other: &Vec<f64>| {
+            let ratio = Summary::of(other).median / Summary::of(&runs[0]).median;
+            if metric.is_more_better { ratio.recip() } else { ratio }
+        };
+        let others = self.subjects.iter().copied().zip(runs).filter(|(_, runs)| !runs.is_empty());
+        let others = others.skip(1).map(|(name, other)| (name, over(other)));
+        others.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| metric.role != Role::Context)
+    }
+
+    fn json(&self, metric: Metric, runs: &[Vec<f64>]) -> Value {
+        let results = self.subjects.iter().zip(runs).filter(|(_, runs)| !runs.is_empty());
+        let results = results.map(|(name, runs)| (name.to_string(), json!(Summary::of(runs))));
+        let advantage =
+            self.advantage(metric, runs).map(|(_, ratio)| (ratio * 100.0).floor() / 100.0);
+        json!({
+            "scenario": self.scenario,
+            "advantage": advantage,
+            "target": metric.target(),
+            "metric": metric.name,
+            "unit": metric.unit,
+            "setting": self.setting,
+            "results": serde_json::Map::from_iter(results),
+        })
+    }
+
+    fn text(&self, metric: Metric, runs: &[Vec<f64>]) -> String {
+        let label = format!("{}, {}", metric.name, metric.unit);
+        let column = |values: &Vec<f64>| match values.is_empty() {
+            true => format!("{:26}", ""),
+            false => format!("{:25} ", Summary::of(values).text()),
+        };
+        let verdict = match (self.advantage(metric, runs), metric.target()) {
+            (None, _) => String::new(),
+            (Some((_, advantage)), None) => format!("{advantage:.2}"),
+            (Some((_, advantage)), Some(target)) => {
+                let word = if advantage >= target { "meets" } else { "MISSES" };
+                format!("{advantage:.2}, {word} {target:.2}")
+            }
+        };
+        format!("{label:46}{}{verdict}", String::from_iter(runs.iter().map(column)))
     }
 }
 
@@ -106,20 +171,26 @@ impl Summary {
         Self { median, min: sorted[0], max: sorted[last] }
     }
 
-    fn column(&self) -> String {
-        let digits = if self.median < 10.0 { 2 } else { 1 };
+    fn text(&self) -> String {
         let Self { median, min, max } = self;
-        format!("{:25} ", format!("{median:.digits$} ({min:.digits$}-{max:.digits$})"))
+        let digits = [100.0, 10.0, 1.0].iter().filter(|&&bound| *median < bound).count();
+        format!("{median:.digits$} ({min:.digits$}-{max:.digits$})")
     }
 }
 
-fn verdict(advantage: Option<f64>, target: Option<f64>) -> String {
-    match (advantage, target) {
-        (None, _) => String::new(),
-        (Some(advantage), None) => format!("{advantage:.2}"),
-        (Some(advantage), Some(target)) => {
-            let word = if advantage >= target { "meets" } else { "MISSES" };
-            format!("{advantage:.2}, {word} {target:.2}")
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advantage_is_over_the_best_rival_whichever_way_is_better() {
+        let mut table = Table::new("s", String::new(), vec!["ours", "small", "large"]);
+        for metric in [Metric::new, Metric::rate].map(|of| of("m", "u", Role::Target(2.0))) {
+            for (subject, value) in [(0, 4.0), (0, 1.0), (0, 100.0), (1, 2.0), (2, 16.0)] {
+                table.add(subject, metric.of(value));
+            }
         }
+        let verdicts = Vec::from_iter(table.verdicts().map(|found| (found.rival, found.advantage)));
+        assert_eq!(verdicts, [("small", 0.5), ("large", 0.25)]);
     }
 }

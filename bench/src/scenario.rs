@@ -1,47 +1,76 @@
-//! The scenarios, and how their runs are interleaved.
+//! The scenarios.
 
+mod broadcast;
 mod comeback;
 mod counters;
+mod crowd;
 mod failover;
 mod first_subscribe;
-pub mod friends;
-pub mod hot_wallet;
+mod friends;
+mod growth;
+mod hot_wallet;
+mod latency;
 mod memory;
 mod post_rate;
 mod ranking;
 mod revocation;
 mod spread;
+mod sustained;
+mod transports;
 mod wallet;
 pub mod wallet_spike;
+mod write;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use clap::builder::RangedU64ValueParser;
+use clap::ValueEnum;
 
 use crate::{
-    host::Host,
-    peer::{Cluster, Kind, Peer, Program},
-    report::{Sample, Table},
+    bench::{Bench, Sizes, at_least},
+    peer::Kind,
+    report::Table,
 };
 
-/// How long a server may take to catch up after the last post.
+/// How long a server may take to answer.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Scenario {
+    /// The next eight, and their charts
+    Compare,
     /// CPU and latency with paced posts over many topics
     Spread,
+    /// The greatest such load with p99 under 50 ms
+    Latency,
+    /// CPU for one topic with many subscribers, with 1, 16 and 256 posts in flight
+    Broadcast,
     /// Memory for each connection, with 1 and with 50 subscriptions
     Memory,
-    /// Loading a topic that was just overwritten many times, against a quiet one (Tidings only)
+    /// A friend graph connects at once, and loads its snapshots
+    Subscribe,
+    /// The bytes that it takes to come back after a restart
+    Reconnect,
+    /// The greatest rate of fsynced posts
+    Write,
+    /// The greatest rate of debits from one wallet
+    Wallet,
+    /// The same, with one debit in each request
+    WalletSingles,
+    /// Costs at ten times the topics, subscribers, stored keys and chat history
+    Growth,
+    /// Posts through flushes and compactions, with their tail latency
+    Sustained,
+    /// The cost of TLS, gRPC and QUIC
+    Transports,
+    /// Loading a topic that was just overwritten many times, against a quiet one
     FirstSubscribe,
-    /// Many counters at saturation, durable and written behind (Tidings only)
+    /// Many counters at saturation, durable and written behind
     Counters,
-    /// The cost of a rank on a large board, against a small one (Tidings only)
+    /// The cost of a rank on a large board, against a small one
     Ranking,
-    /// The greatest rate of debits from one wallet, beside Valkey
-    HotWallet,
+    /// A friend graph connects with presence and automatic subscriptions, and reconnects
+    Friends,
     /// A rising load on one wallet, beside one conditional write for each debit (needs --cql)
     WalletSpike,
     /// The longest delivery stall when a cluster's router is killed or frozen (needs --cql)
@@ -50,115 +79,62 @@ pub enum Scenario {
     Comeback,
     /// A cluster's greatest post rate, beside the bare driver's (needs --cql)
     PostRate,
-    /// A real friend graph connects at once, and reconnects (Tidings only; needs --graph)
-    Friends,
     /// How soon unfriending, kicking, banning and a proxy's death show on another (needs --cql)
     Revocation,
 }
 
-#[derive(Clone, Copy, clap::Args)]
-pub struct Sizes {
-    #[arg(long, default_value_t = 1000, value_parser = at_least(50))]
-    topics: usize,
-    #[arg(long, default_value_t = 10_000, value_parser = at_least(1))]
-    connections: usize,
-    /// Posts a second in `spread`
-    #[arg(long, default_value_t = 2000, value_parser = at_least(1))]
-    rate: usize,
-    /// Posts in `spread` that are due at the same moment
-    #[arg(long, default_value_t = 1, value_parser = at_least(1))]
-    burst: usize,
-    /// How long `spread` measures, after its warm-up
-    #[arg(long, default_value_t = 8, value_parser = at_least(1))]
-    seconds: usize,
-    /// Players in `counters`
-    #[arg(long, default_value_t = 600_000, value_parser = at_least(1))]
-    counters: usize,
-    /// Players on the large board in `ranking`
-    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(1))]
-    ranked: usize,
-    /// Posts a second in `failover`, which has twice as many topics and connections
-    #[arg(long, default_value_t = 500, value_parser = at_least(1))]
-    failover_rate: usize,
-    /// Connections in `comeback`, each with 100 topics of its own
-    #[arg(long, default_value_t = 1500, value_parser = at_least(10))]
-    comeback_connections: usize,
-    /// How long each turn of `post-rate` lasts
-    #[arg(long, default_value_t = 3000, value_parser = at_least(1))]
-    post_rate_ms: usize,
-}
-
-pub struct Bench {
-    pub host: Host,
-    pub programs: Vec<Program>,
-    pub runs: usize,
-    pub sizes: Sizes,
-    pub cql: Option<String>,
-    pub friends: friends::Flags,
-    pub hot_wallet: hot_wallet::Flags,
-    pub wallet_spike: wallet_spike::Flags,
-}
-
 impl Scenario {
-    pub fn uses(self, kind: Kind) -> bool {
-        matches!(self, Self::Spread | Self::Memory) || kind == Kind::Tidings
-    }
-}
-
-impl Bench {
-    pub async fn run(&self, scenario: Scenario) -> Result<Table> {
-        match scenario {
-            Scenario::Spread => spread::run(self).await.context("spread"),
-            Scenario::Memory => memory::run(self).await.context("memory"),
-            Scenario::FirstSubscribe => first_subscribe::run(self).await.context("first-subscribe"),
-            Scenario::Counters => counters::run(self).await.context("counters"),
-            Scenario::Ranking => ranking::run(self).await.context("ranking"),
-            Scenario::HotWallet => hot_wallet::run(self).await.context("hot-wallet"),
-            Scenario::WalletSpike => wallet_spike::run(self).await.context("wallet-spike"),
-            Scenario::Failover => failover::run(self).await.context("failover"),
-            Scenario::Comeback => comeback::run(self).await.context("comeback"),
-            Scenario::PostRate => post_rate::run(self).await.context("post-rate"),
-            Scenario::Friends => friends::run(self).await.context("friends"),
-            Scenario::Revocation => revocation::run(self).await.context("revocation"),
-        }
-    }
-
-    fn program(&self, kind: Kind) -> Result<&Path> {
-        let program = self.programs.iter().find(|program| program.kind == kind);
-        Ok(&program.context("--peers leaves out a server that this needs")?.path)
-    }
-
-    async fn cluster(&self) -> Result<Cluster<'_>> {
-        let cql = self.cql.as_ref().context("it needs a database: --cql HOST:PORT")?;
-        Cluster::start(&self.host, self.program(Kind::Tidings)?, cql).await
-    }
-
-    fn table(&self, scenario: &'static str, setting: String) -> Table {
-        Table::new(scenario, setting, self.programs.iter().map(Program::name).collect())
-    }
-
-    /// Each run gets a new server. They take turns, and turns at going first, so that drift in
-    /// the machine falls on all alike.
-    async fn take_turns(
-        &self,
-        table: &mut Table,
-        measure: impl AsyncFn(&dyn Peer) -> Result<Vec<Sample>>,
-    ) -> Result<()> {
-        for run in 0..self.runs {
-            for turn in 0..self.programs.len() {
-                let subject = (run + turn) % self.programs.len();
-                let program = &self.programs[subject];
-                eprintln!("run {} of {}: {}", run + 1, self.runs, program.name());
-                let peer = program.start(&self.host).await.context(program.name())?;
-                for sample in measure(&*peer).await.context(program.name())? {
-                    table.add(subject, sample);
-                }
+    pub fn parts(self) -> Vec<Self> {
+        use Scenario::*;
+        match self {
+            Compare => {
+                vec![Spread, Latency, Broadcast, Memory, Subscribe, Reconnect, Write, Wallet]
             }
+            one => vec![one],
         }
-        Ok(())
     }
-}
 
-fn at_least(least: u64) -> RangedU64ValueParser<usize> {
-    (least..=1_000_000).into()
+    pub fn uses(self, kind: Kind) -> bool {
+        let rivals: &[_] = match self {
+            Self::Spread | Self::Latency | Self::Broadcast | Self::Memory => &Kind::ROUTERS,
+            Self::Subscribe => &[Kind::Centrifugo],
+            Self::Reconnect => &[Kind::Centrifugo, Kind::Valkey],
+            Self::Write => &[Kind::Valkey, Kind::Nats],
+            Self::Wallet | Self::WalletSingles => &[Kind::Valkey],
+            _ => &[],
+        };
+        kind == Kind::Tidings || rivals.contains(&kind)
+    }
+
+    pub async fn run(self, bench: &Bench) -> Result<Vec<Table>> {
+        let name = self.to_possible_value().expect("none is hidden").get_name().to_owned();
+        eprintln!("{name}");
+        let table = match self {
+            Self::Compare => unreachable!("it is run by its parts"),
+            Self::Spread => spread::run(bench).await,
+            Self::Latency => latency::run(bench).await,
+            Self::Broadcast => broadcast::run(bench).await,
+            Self::Memory => memory::run(bench).await,
+            Self::Subscribe => crowd::subscribe(bench).await,
+            Self::Reconnect => crowd::reconnect(bench).await,
+            Self::Write => return write::run(bench).await.context(name),
+            Self::Wallet => hot_wallet::run(bench, "wallet", &hot_wallet::BATCHED).await,
+            Self::WalletSingles => {
+                hot_wallet::run(bench, "wallet-singles", &hot_wallet::SINGLE).await
+            }
+            Self::Growth => growth::run(bench).await,
+            Self::Sustained => sustained::run(bench).await,
+            Self::Transports => transports::run(bench).await,
+            Self::FirstSubscribe => first_subscribe::run(bench).await,
+            Self::Counters => counters::run(bench).await,
+            Self::Ranking => ranking::run(bench).await,
+            Self::Friends => friends::run(bench).await,
+            Self::WalletSpike => wallet_spike::run(bench).await,
+            Self::Failover => failover::run(bench).await,
+            Self::Comeback => comeback::run(bench).await,
+            Self::PostRate => post_rate::run(bench).await,
+            Self::Revocation => revocation::run(bench).await,
+        };
+        Ok(vec![table.context(name)?])
+    }
 }

@@ -7,47 +7,57 @@ use futures_util::{SinkExt, StreamExt};
 use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio_tungstenite::{
-    MaybeTlsStream, WebSocketStream, connect_async_with_config,
-    tungstenite::{Message, protocol::WebSocketConfig},
+    WebSocketStream, client_async_with_config,
+    tungstenite::{Message, client::IntoClientRequest, protocol::WebSocketConfig},
 };
 
 use super::{
     ledger::Ledger,
-    plan::{Plan, topic_name},
+    traffic::{Metered, Traffic},
 };
-use crate::peer::{Decoder, Heard, Peer};
+use crate::peer::{Heard, Speaker};
 
 const READ_BUFFER_BYTES: usize = 2 << 10;
 
+/// It outlasts its sockets, as a game's copies do.
+pub type SharedSpeaker = Arc<Mutex<Box<dyn Speaker>>>;
+
 pub struct Subscriber {
     id: usize,
-    socket: WebSocketStream<MaybeTlsStream<TcpStream>>,
-    decoder: Box<dyn Decoder>,
+    socket: WebSocketStream<Metered>,
+    speaker: SharedSpeaker,
     ledger: Arc<Mutex<Ledger>>,
     ready: bool,
 }
 
 impl Subscriber {
-    pub async fn join(
-        peer: &dyn Peer,
-        plan: &Plan,
+    pub async fn connect(
+        url: String,
         id: usize,
-        ledger: &Arc<Mutex<Ledger>>,
+        speaker: SharedSpeaker,
+        ledger: Arc<Mutex<Ledger>>,
+        traffic: Arc<Traffic>,
     ) -> Result<Self> {
-        let topics: Vec<_> = plan.topics_of(id).map(topic_name).collect();
-        let (hello, decoder) = peer.subscriber(id, &topics)?;
+        let request = url.into_client_request()?;
+        let tcp =
+            TcpStream::connect(request.uri().authority().context("no host")?.as_str()).await?;
+        tcp.set_nodelay(true)?;
         let config = WebSocketConfig::default().read_buffer_size(READ_BUFFER_BYTES);
-        let (mut socket, _) =
-            connect_async_with_config(peer.websocket_url(), Some(config), true).await?;
+        let (socket, _) =
+            client_async_with_config(request, Metered { tcp, traffic }, Some(config)).await?;
+        Ok(Self { id, socket, speaker, ledger, ready: false })
+    }
+
+    pub async fn subscribe(&mut self) -> Result<()> {
+        let hello = self.speaker.lock().hello();
         for message in hello {
-            socket.feed(Message::Binary(message)).await?;
+            self.socket.feed(Message::Binary(message)).await?;
         }
-        socket.flush().await?;
-        let mut subscriber = Self { id, socket, decoder, ledger: ledger.clone(), ready: false };
-        while !subscriber.ready {
-            subscriber.receive().await?;
+        self.socket.flush().await?;
+        while !self.ready {
+            self.receive().await?;
         }
-        Ok(subscriber)
+        Ok(())
     }
 
     /// Ends only when something is wrong.
@@ -66,7 +76,7 @@ impl Subscriber {
             other => bail!("the server sent {other:?}"),
         };
         let mut replies = Vec::new();
-        self.decoder.decode(message, &mut |heard| {
+        self.speaker.lock().decode(message, &mut |heard| {
             match heard {
                 Heard::Ready => self.ready = true,
                 Heard::Value { topic, key, payload } => {
@@ -75,12 +85,12 @@ impl Subscriber {
                 Heard::Snapshot { topic, cells } => {
                     self.ledger.lock().snapshot(self.id, topic, cells)?;
                 }
-                Heard::Reply(reply) => replies.push(reply),
+                Heard::Reply(reply) => replies.push(Ok(Message::Binary(reply))),
             }
             Ok(())
         })?;
-        for reply in replies {
-            self.socket.send(Message::Binary(reply)).await?;
+        if !replies.is_empty() {
+            self.socket.send_all(&mut futures_util::stream::iter(replies)).await?;
         }
         Ok(())
     }

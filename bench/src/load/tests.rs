@@ -1,6 +1,6 @@
 //! The generator against a relay that can be told to misbehave.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, thread};
 
 use async_trait::async_trait;
 use futures_util::SinkExt;
@@ -8,7 +8,7 @@ use tokio::{net::TcpListener, sync::broadcast};
 use tokio_tungstenite::tungstenite::{Bytes, Message};
 
 use super::*;
-use crate::peer::{Decoder, Heard};
+use crate::peer::{Heard, Listener, Poster, Speaker};
 
 const POSTS: usize = 20;
 
@@ -29,7 +29,19 @@ async fn only_decoded_deliveries_after_the_warm_up_count() {
     assert_eq!(faithful.latency.len(), 3 * 16);
 
     let merging = |plan: &Plan, n| if n == 5 { vec![] } else { vec![plan.post(n)] };
-    assert_eq!(run(PATIENT, merging).await.unwrap().latency.len(), 3 * 15);
+    let outcome = run(PATIENT, merging).await.unwrap();
+    assert_eq!((outcome.latency.len(), outcome.merged), (3 * 15, 3));
+    assert_eq!(outcome.share_within(PATIENT), 15.0 / 16.0);
+}
+
+#[tokio::test]
+async fn a_post_is_in_flight_until_every_subscriber_has_it() {
+    let faithful = run_at(Pace::InFlight(2), PATIENT, |plan, n| vec![plan.post(n)]).await;
+    assert_eq!(faithful.unwrap().latency.len(), 3 * 16);
+
+    let losing = |plan: &Plan, n| if n == 5 { vec![] } else { vec![plan.post(n)] };
+    let stuck = run_at(Pace::InFlight(2), Duration::from_millis(300), losing).await;
+    assert!(stuck.err().expect("it passed").to_string().contains("stalled"));
 }
 
 #[tokio::test]
@@ -53,7 +65,7 @@ async fn a_wrong_delivery_fails_the_run() {
     let faults: [(&str, Fault); 4] = [
         ("delivered twice", |plan, n| vec![plan.post(n), plan.post(n)]),
         ("went back", |plan, n| vec![plan.post(if n == POSTS - 1 { 3 } else { n })]),
-        ("never posted", |plan, n| vec![Post { key: "z", ..plan.post(n) }]),
+        ("never posted", |plan, n| vec![Post { key: "z".into(), ..plan.post(n) }]),
         ("never posted", |plan, n| {
             vec![Post { payload: plan.post(n).payload.to_lowercase(), ..plan.post(n) }]
         }),
@@ -68,10 +80,10 @@ async fn a_wrong_delivery_fails_the_run() {
 fn a_snapshot_may_repeat_a_key_but_not_lose_one() {
     let plan = Arc::new(plan(PATIENT));
     let mut ledger = Ledger::new(plan.clone());
-    ledger.begin(Instant::now());
+    ledger.expect(1);
     let Post { topic, key, payload } = plan.post(0);
-    ledger.value(0, &topic, key, payload.as_bytes()).unwrap();
-    ledger.snapshot(0, &topic, &[(key, payload.as_bytes())]).unwrap();
+    ledger.value(0, &topic, &key, payload.as_bytes()).unwrap();
+    ledger.snapshot(0, &topic, &[(&key, payload.as_bytes())]).unwrap();
     assert!(ledger.snapshot(0, &topic, &[]).is_err());
 }
 
@@ -79,19 +91,14 @@ const PATIENT: Duration = Duration::from_secs(60);
 
 /// Every connection follows every topic, so the relay need not route.
 fn plan(patience: Duration) -> Plan {
-    Plan {
-        topics: 2,
-        connections: 3,
-        subscriptions: 2,
-        posts: POSTS,
-        warm_up_posts: 4,
-        rate: 1000,
-        burst: 1,
-        patience,
-    }
+    Plan { patience, ..Plan::even(2, 3, 2) }
 }
 
 async fn run(patience: Duration, fault: Fault) -> Result<Outcome> {
+    run_at(Pace::Rate { per_second: 1000, burst: 1 }, patience, fault).await
+}
+
+async fn run_at(pace: Pace, patience: Duration, fault: Fault) -> Result<Outcome> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let (address, feed) = (listener.local_addr()?, broadcast::Sender::new(2 * POSTS));
     let relay = Relay { address, feed, plan: plan(patience), fault };
@@ -109,7 +116,8 @@ async fn run(patience: Duration, fault: Fault) -> Result<Outcome> {
             });
         }
     });
-    Load::subscribe(&relay, relay.plan.clone()).await?.post().await
+    let stage = Stage { posts: POSTS, warm_up_posts: 4, pace };
+    Load::subscribed(&relay, &relay.plan).await?.post(&relay, stage).await
 }
 
 #[async_trait]
@@ -122,8 +130,8 @@ impl Peer for Relay {
         format!("ws://{}", self.address)
     }
 
-    fn subscriber(&self, _: usize, _: &[String]) -> Result<(Vec<Bytes>, Box<dyn Decoder>)> {
-        Ok((Vec::new(), Box::new(self.clone())))
+    fn speaker(&self, _: usize, _: Vec<String>) -> Result<Box<dyn Speaker>> {
+        Ok(Box::new(self.clone()))
     }
 
     async fn poster(&self) -> Result<Box<dyn Poster>> {
@@ -131,8 +139,12 @@ impl Peer for Relay {
     }
 }
 
-impl Decoder for Relay {
-    fn decode(&mut self, message: Bytes, heard: &mut dyn FnMut(Heard) -> Result<()>) -> Result<()> {
+impl Speaker for Relay {
+    fn hello(&mut self) -> Vec<Bytes> {
+        Vec::new()
+    }
+
+    fn decode(&mut self, message: Bytes, heard: Listener) -> Result<()> {
         heard(match str::from_utf8(&message)?.split('/').collect::<Vec<_>>()[..] {
             [topic, key, payload] => Heard::Value { topic, key, payload: payload.as_bytes() },
             _ => Heard::Ready,

@@ -19,7 +19,7 @@ use tidings_proto::{ServerFrame, server_frame::Body};
 use tokio::time::{sleep, timeout};
 use tokio_tungstenite::tungstenite::Bytes;
 
-use super::{Decoder, Heard, Peer, Poster, Tidings, tidings::Credentials};
+use super::{Listener, Peer, Poster, Speaker, Tidings, tidings::Credentials};
 use crate::host::{Host, free_addresses};
 
 /// Dropped before and after each run.
@@ -53,7 +53,7 @@ struct Launcher<'a> {
 }
 
 struct Noticing {
-    frames: Box<dyn Decoder>,
+    frames: Box<dyn Speaker>,
     notices: Arc<Notices>,
 }
 
@@ -122,9 +122,9 @@ impl Peer for Cluster<'_> {
         self.proxies[self.connections.fetch_add(1, Relaxed) % self.proxies.len()].websocket_url()
     }
 
-    fn subscriber(&self, id: usize, topics: &[String]) -> Result<(Vec<Bytes>, Box<dyn Decoder>)> {
-        let (messages, frames) = self.proxies[0].subscriber(id, topics)?;
-        Ok((messages, Box::new(Noticing { frames, notices: self.notices.clone() })))
+    fn speaker(&self, id: usize, topics: Vec<String>) -> Result<Box<dyn Speaker>> {
+        let frames = self.proxies[0].speaker(id, topics)?;
+        Ok(Box::new(Noticing { frames, notices: self.notices.clone() }))
     }
 
     async fn poster(&self) -> Result<Box<dyn Poster>> {
@@ -132,8 +132,12 @@ impl Peer for Cluster<'_> {
     }
 }
 
-impl Decoder for Noticing {
-    fn decode(&mut self, message: Bytes, heard: &mut dyn FnMut(Heard) -> Result<()>) -> Result<()> {
+impl Speaker for Noticing {
+    fn hello(&mut self) -> Vec<Bytes> {
+        self.frames.hello()
+    }
+
+    fn decode(&mut self, message: Bytes, heard: Listener) -> Result<()> {
         let count = match ServerFrame::decode(message.clone())?.body {
             Some(Body::Stale(_)) => &self.notices.stale,
             Some(Body::Fresh(_)) => &self.notices.fresh,

@@ -11,9 +11,9 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite::Bytes;
 
-use super::{Decoder, Heard, Peer, Poster};
+use super::{Heard, Listener, Peer, Poster, Speaker, gathering::gathered};
 use crate::{
-    host::{Host, free_addresses},
+    host::{Host, free_addresses, is_listening},
     load::Post,
     process::Process,
 };
@@ -29,26 +29,34 @@ pub struct Nats {
 /// The protocol is a byte stream, which WebSocket messages may cut anywhere.
 #[derive(Default)]
 struct Operations {
+    hello: Bytes,
     unread: Vec<u8>,
 }
 
 struct Publishes(BufReader<TcpStream>);
 
 impl Nats {
-    pub async fn start(host: &Host, program: &Path) -> Result<Self> {
+    pub async fn start(host: &Host, program: &Path, more_settings: &str) -> Result<Self> {
         let ([tcp, websocket], folder) = (free_addresses()?, host.folder()?);
         let config = folder.path().join("nats.conf");
         let settings = format!(
             "listen: \"{tcp}\"\n\
-             websocket {{ listen: \"{websocket}\", no_tls: true, compression: false }}\n"
+             websocket {{ listen: \"{websocket}\", no_tls: true, compression: false }}\n\
+             {more_settings}\n"
         );
         fs::write(&config, settings)?;
         let mut command = Command::new(program);
-        command.env_clear().arg("--config").arg(config);
-        let is_ready =
-            || [tcp, websocket].iter().all(|at| std::net::TcpStream::connect(at).is_ok());
+        command.env_clear().current_dir(folder.path()).arg("--config").arg(config);
+        let is_ready = || is_listening(tcp) && is_listening(websocket);
         let process = Process::start(host, &mut command, folder, is_ready).await?;
         Ok(Self { process, tcp, websocket })
+    }
+
+    pub async fn connect(&self) -> Result<BufReader<TcpStream>> {
+        let mut stream = TcpStream::connect(self.tcp).await?;
+        stream.set_nodelay(true)?;
+        stream.write_all(CONNECT).await?;
+        Ok(BufReader::new(stream))
     }
 }
 
@@ -62,28 +70,29 @@ impl Peer for Nats {
         format!("ws://{}/", self.websocket)
     }
 
-    fn subscriber(&self, _: usize, topics: &[String]) -> Result<(Vec<Bytes>, Box<dyn Decoder>)> {
+    fn speaker(&self, _: usize, topics: Vec<String>) -> Result<Box<dyn Speaker>> {
         let mut hello = CONNECT.to_vec();
         for (sid, topic) in topics.iter().enumerate() {
             write!(hello, "SUB {topic} {sid}\r\n")?;
         }
         // Its answer shows that all before it was done.
         hello.extend(b"PING\r\n");
-        Ok((vec![hello.into()], Box::new(Operations::default())))
+        Ok(Box::new(Operations { hello: hello.into(), unread: Vec::new() }))
     }
 
     async fn poster(&self) -> Result<Box<dyn Poster>> {
-        let mut stream = TcpStream::connect(self.tcp).await?;
-        stream.set_nodelay(true)?;
-        stream.write_all(CONNECT).await?;
-        let mut poster = Publishes(BufReader::new(stream));
+        let mut poster = Publishes(self.connect().await?);
         poster.finish().await?;
-        Ok(Box::new(poster))
+        Ok(gathered(poster))
     }
 }
 
-impl Decoder for Operations {
-    fn decode(&mut self, message: Bytes, heard: &mut dyn FnMut(Heard) -> Result<()>) -> Result<()> {
+impl Speaker for Operations {
+    fn hello(&mut self) -> Vec<Bytes> {
+        vec![self.hello.clone()]
+    }
+
+    fn decode(&mut self, message: Bytes, heard: Listener) -> Result<()> {
         self.unread.extend_from_slice(&message);
         let mut read = 0;
         while let Some(length) = operation(&self.unread[read..], heard)? {
@@ -95,7 +104,7 @@ impl Decoder for Operations {
 }
 
 /// Reads one operation and gives its length, or `None` if it is not all there.
-fn operation(input: &[u8], heard: &mut dyn FnMut(Heard) -> Result<()>) -> Result<Option<usize>> {
+fn operation(input: &[u8], heard: Listener) -> Result<Option<usize>> {
     let Some(end) = input.iter().position(|&byte| byte == b'\n') else { return Ok(None) };
     let (line, rest) = input.split_at(end + 1);
     let text = str::from_utf8(line)?;

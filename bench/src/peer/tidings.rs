@@ -1,24 +1,24 @@
 //! `tidings serve` with its defaults: tokens checked, and every post fsynced before it is sent on.
 
-use std::{iter, net::SocketAddr, path::Path, process::Command as Program, time::Duration};
+mod speaker;
 
-use anyhow::{Result, bail, ensure};
+use std::{fs, net::SocketAddr, path::Path, process::Command as Program, time::Duration};
+
+use anyhow::Result;
 use async_trait::async_trait;
 use jsonwebtoken::{EncodingKey, Header};
-use prost::Message;
 use serde_json::json;
-use tidings_client::{Backend, Publisher, Receipt};
-use tidings_proto::{
-    ClientFrame, Connect, Event, ServerFrame, Subscribe, client_frame::Command, server_frame::Body,
-};
-use tokio_tungstenite::tungstenite::Bytes;
+use tidings_client::{Backend, Event, Publisher, Receipt, Trust};
 
-use super::{Decoder, Heard, Peer, Poster};
+use self::speaker::Client;
+use super::{Peer, Poster, Speaker};
 use crate::{
-    host::{Host, free_addresses},
+    host::{Host, free_addresses, is_listening},
     load::Post,
     process::Process,
 };
+
+const TLS: &str = "tls.generate = true";
 
 pub struct Tidings {
     process: Process,
@@ -28,14 +28,12 @@ pub struct Tidings {
     backend: Backend,
     backend_port: (SocketAddr, String),
     signing_key: EncodingKey,
+    /// Of its own certificate, if it has one.
+    trust: Option<Trust>,
 }
 
 /// The API key and the token secret.
 pub(super) struct Credentials([String; 2]);
-
-struct Frames {
-    unloaded: usize,
-}
 
 struct Posts {
     publisher: Publisher,
@@ -49,6 +47,10 @@ impl Tidings {
 
     pub async fn with_config(host: &Host, program: &Path, toml: &str) -> Result<Self> {
         Self::launch(host, program, &Credentials::random(), &["serve"], toml).await
+    }
+
+    pub async fn with_tls(host: &Host, program: &Path) -> Result<Self> {
+        Self::with_config(host, program, TLS).await
     }
 
     pub async fn start_with(host: &Host, program: &Path, args: &[&str]) -> Result<Self> {
@@ -65,7 +67,7 @@ impl Tidings {
         let ([clients, api], folder) = (free_addresses()?, host.folder()?);
         let [api_key, secret] = credentials.0.clone();
         let config = folder.path().join("tidings.toml");
-        std::fs::write(&config, toml)?;
+        fs::write(&config, toml)?;
         let mut command = Program::new(program);
         command
             .env_clear()
@@ -77,12 +79,23 @@ impl Tidings {
             .arg(config)
             .arg("--data")
             .arg(folder.path().join("data"));
+        let certificate = folder.path().join("data/tls-certificate.pem");
+        let trust = || Trust::authorities(&fs::read(&certificate)?);
+        let backend = || match toml {
+            TLS => anyhow::Ok(Backend::with_trust(&format!("https://{api}"), &api_key, trust()?)?),
+            _ => Ok(Backend::new(&format!("http://{api}"), &api_key)?),
+        };
+        // The probe speaks no TLS. A client that comes a moment early tries again.
+        let is_ready =
+            || if toml == TLS { is_listening(api) && trust().is_ok() } else { is_ready(api) };
+        let process = Process::start(host, &mut command, folder, is_ready).await?;
         Ok(Self {
-            process: Process::start(host, &mut command, folder, || is_ready(api)).await?,
+            process,
             command,
             api,
             clients,
-            backend: Backend::new(&format!("http://{api}"), &api_key)?,
+            backend: backend()?,
+            trust: trust().ok(),
             backend_port: (api, api_key),
             signing_key: EncodingKey::from_secret(secret.as_bytes())?,
         })
@@ -90,6 +103,10 @@ impl Tidings {
 
     pub async fn restart(&mut self, host: &Host) -> Result<()> {
         self.process.restart(host, &mut self.command, || is_ready(self.api)).await
+    }
+
+    pub fn trust(&self) -> Trust {
+        self.trust.clone().unwrap_or_default()
     }
 
     pub fn backend(&self) -> &Backend {
@@ -125,19 +142,11 @@ impl Peer for Tidings {
     }
 
     fn websocket_url(&self) -> String {
-        format!("ws://{}/v1/ws", self.clients)
+        format!("{}://{}/v1/ws", if self.trust.is_some() { "wss" } else { "ws" }, self.clients)
     }
 
-    fn subscriber(&self, id: usize, topics: &[String]) -> Result<(Vec<Bytes>, Box<dyn Decoder>)> {
-        let connect = Command::Connect(Connect::bare(self.token(id)?));
-        let subscribe = |topic: &String| {
-            Command::Subscribe(Subscribe { topic: topic.clone(), version: String::new() })
-        };
-        let commands = iter::once(connect).chain(topics.iter().map(subscribe));
-        let frames =
-            commands.zip(1..).map(|(command, id)| ClientFrame { id, command: Some(command) });
-        let messages = frames.map(|frame| frame.encode_to_vec().into()).collect();
-        Ok((messages, Box::new(Frames { unloaded: topics.len() })))
+    fn speaker(&self, id: usize, topics: Vec<String>) -> Result<Box<dyn Speaker>> {
+        Ok(Box::new(Client::new(self.token(id)?, topics)))
     }
 
     async fn poster(&self) -> Result<Box<dyn Poster>> {
@@ -145,33 +154,6 @@ impl Peer for Tidings {
             publisher: Publisher::new(self.backend.clone()),
             receipts: Vec::new(),
         }))
-    }
-}
-
-impl Decoder for Frames {
-    fn decode(&mut self, message: Bytes, heard: &mut dyn FnMut(Heard) -> Result<()>) -> Result<()> {
-        let (topic, cells) = match ServerFrame::decode(message)?.body {
-            Some(Body::Snapshot(snapshot)) if self.unloaded > 0 => {
-                ensure!(snapshot.cells.is_empty(), "{} has cells before any post", snapshot.topic);
-                self.unloaded -= 1;
-                return if self.unloaded == 0 { heard(Heard::Ready) } else { Ok(()) };
-            }
-            Some(Body::Snapshot(snapshot)) => {
-                return heard(Heard::Snapshot {
-                    topic: &snapshot.topic,
-                    cells: &Vec::from_iter(
-                        snapshot.cells.iter().map(|cell| (&*cell.key, cell.value().as_bytes())),
-                    ),
-                });
-            }
-            Some(Body::Update(update)) => (update.topic, update.cells),
-            Some(Body::Error(error)) => bail!(error),
-            Some(Body::Unsubscribed(end)) => bail!("{} was ended: {}", end.topic, end.reason),
-            _ => return Ok(()),
-        };
-        cells.iter().try_for_each(|cell| {
-            heard(Heard::Value { topic: &topic, key: &cell.key, payload: cell.value().as_bytes() })
-        })
     }
 }
 

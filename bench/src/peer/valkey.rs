@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use crate::{
-    host::{Host, free_addresses},
+    host::{Host, free_addresses, is_listening},
     process::Process,
 };
 
@@ -26,14 +26,26 @@ pub struct Pipeline {
 
 impl Valkey {
     pub async fn start(host: &Host, program: &Path) -> Result<Self> {
+        Self::launch(host, program, "yes").await
+    }
+
+    pub async fn start_in_memory(host: &Host, program: &Path) -> Result<Self> {
+        Self::launch(host, program, "no").await
+    }
+
+    async fn launch(host: &Host, program: &Path, appendonly: &str) -> Result<Self> {
         let ([address, _], folder) = (free_addresses()?, host.folder()?);
         let mut command = Command::new(program);
         command
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
-            .args(["--appendonly", "yes", "--appendfsync", "always", "--save", "", "--dir"])
+            .args(["--appendonly", appendonly, "--appendfsync", "always", "--save", "", "--dir"])
             .arg(folder.path());
-        let is_ready = || std::net::TcpStream::connect(address).is_ok();
+        let is_ready = || is_listening(address);
         Ok(Self { process: Process::start(host, &mut command, folder, is_ready).await?, address })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     pub fn pid(&self) -> u32 {

@@ -10,11 +10,12 @@ use tokio::time::sleep;
 
 use super::Bench;
 use crate::{
-    load::{Load, Plan},
+    load::{Load, Plan, Stage},
     peer::Cluster,
     report::{Metric, Role, Sample, Table},
 };
 
+const RATE: usize = 200;
 const RESTART_AT: Duration = Duration::from_secs(2);
 
 const STALE: Metric = Metric::new("subscriptions on the router", "thousands", Role::Context);
@@ -23,7 +24,7 @@ const STALL: Metric = Metric::new("longest delivery stall", "ms", Role::Context)
 
 pub async fn run(bench: &Bench) -> Result<Table> {
     let plan = plan(bench.sizes.comeback_connections);
-    let setting = format!("{} topics with a subscriber each, {} posts/s", plan.topics, plan.rate);
+    let setting = format!("{} topics with a subscriber each, {RATE} posts/s", plan.topics);
     let mut table = Table::new("comeback", setting, vec!["cluster"]);
     for run in 1..=bench.runs {
         eprintln!("run {run} of {}", bench.runs);
@@ -38,20 +39,12 @@ pub async fn run(bench: &Bench) -> Result<Table> {
 
 /// Each subscription has a topic of its own, and a router is an owner of two topics in three.
 fn plan(connections: usize) -> Plan {
-    Plan {
-        topics: 100 * connections,
-        connections,
-        subscriptions: 100,
-        posts: 3000,
-        warm_up_posts: 200,
-        rate: 200,
-        burst: 1,
-        patience: Duration::from_secs(180),
-    }
+    Plan { patience: Duration::from_secs(180), ..Plan::even(100 * connections, connections, 100) }
 }
 
 async fn measure(cluster: &Cluster<'_>, plan: &Plan) -> Result<[Sample; 3]> {
-    let mut load = Load::subscribe(cluster, plan.clone()).await?;
+    let mut load = Load::subscribed(cluster, plan).await?;
+    let stage = Stage::paced(RATE, Duration::from_secs(1), Duration::from_secs(14));
     let (stale, fresh) = (&cluster.notices.stale, &cluster.notices.fresh);
     let restart = async {
         sleep(RESTART_AT).await;
@@ -64,7 +57,8 @@ async fn measure(cluster: &Cluster<'_>, plan: &Plan) -> Result<[Sample; 3]> {
         }
         Ok((killed.elapsed(), fresh.load(Relaxed), router))
     };
-    let (outcome, (time, returned, _router)) = tokio::try_join!(load.post(), restart)?;
+    let (outcome, (time, returned, _router)) =
+        tokio::try_join!(load.post(cluster, stage), restart)?;
     load.idle(Duration::from_secs(1)).await?;
     ensure!(stale.load(Relaxed) == returned, "more topics turned stale after the clock stopped");
     Ok([

@@ -43,7 +43,7 @@ pub async fn run(bench: &Bench) -> Result<Table> {
                 points: vec![0; players],
                 ids: 0,
             };
-            for sample in load.measure(Duration::from_secs(bench.sizes.seconds as u64)).await? {
+            for sample in load.measure(bench.length).await? {
                 table.add(subject, sample);
             }
         }

@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::{Bench, PATIENCE};
+use super::Bench;
 use crate::{
-    load::{Load, Plan},
+    load::{Load, Plan, Stage},
     report::{Metric, Role, Table},
 };
 
@@ -20,38 +20,26 @@ const FAULTS: [(Signal, Metric); 2] = [
 ];
 
 pub async fn run(bench: &Bench) -> Result<Table> {
-    let plan = plan(bench.sizes.failover_rate);
-    let setting = format!("{} topics with a subscriber each, {} posts/s", plan.topics, plan.rate);
+    let rate = bench.sizes.failover_rate;
+    // A cell would be overwritten after 8 s, which is longer than the run, so every late post counts.
+    let plan = Plan::even(2 * rate, 2 * rate, 1);
+    let stage = Stage::paced(rate, Duration::from_secs(1), Duration::from_secs(6));
+    let setting = format!("{} topics with a subscriber each, {rate} posts/s", plan.topics);
     let mut table = Table::new("failover", setting, vec!["cluster"]);
     for run in 1..=bench.runs {
         for (signal, metric) in FAULTS {
             eprintln!("run {run} of {}: {}", bench.runs, metric.name);
             let cluster = bench.cluster().await?;
-            let mut load = Load::subscribe(&cluster, plan.clone()).await?;
-            let (outcome, ()) = tokio::try_join!(load.post(), async {
+            let mut load = Load::subscribed(&cluster, &plan).await?;
+            let (outcome, ()) = tokio::try_join!(load.post(&cluster, stage), async {
                 sleep(FAULT_AT).await;
                 cluster.signal_router(signal)
             })?;
-            let latency = outcome.latency;
-            ensure!(latency.len() as usize == plan.posts - plan.warm_up_posts, "posts were merged");
-            table.add(0, metric.of(latency.max() as f64 / 1e3));
+            ensure!(outcome.merged == 0, "posts were merged");
+            table.add(0, metric.of(outcome.millis_at(1.0)));
             drop(load);
             cluster.stop().await?;
         }
     }
     Ok(table)
-}
-
-/// A cell would be overwritten after 8 s, which is longer than the run, so every late post counts.
-fn plan(rate: usize) -> Plan {
-    Plan {
-        topics: 2 * rate,
-        connections: 2 * rate,
-        subscriptions: 1,
-        posts: 7 * rate,
-        warm_up_posts: rate,
-        rate,
-        burst: 1,
-        patience: PATIENCE,
-    }
 }

@@ -2,14 +2,14 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tidings_client::{Client, Event};
 use tokio::time::timeout;
 
 use super::{Bench, PATIENCE};
 use crate::{
     load::PAYLOAD_BYTES,
-    peer::{Kind, Peer, Tidings},
+    peer::{Peer, Tidings},
     report::{Metric, Role, Summary, Table},
 };
 
@@ -22,13 +22,10 @@ const PAIRS: usize = 6;
 const TIME: Metric = Metric::new("time to the decoded snapshot", "µs", Role::Target(1.0 / 3.0));
 
 pub async fn run(bench: &Bench) -> Result<Table> {
-    let program = bench.programs.iter().find(|program| program.kind == Kind::Tidings);
-    let program = program.context("it needs tidings among --peers")?;
     let setting = format!("{CELLS} cells, each overwritten {OVERWRITES} times");
     let mut table = Table::new("first-subscribe", setting, vec!["overwritten", "quiet"]);
-    for run in 1..=bench.runs {
-        eprintln!("run {run} of {}: {}", bench.runs, program.name());
-        let server = Tidings::start(&bench.host, &program.path).await?;
+    for _ in bench.turns(1) {
+        let server = bench.tidings().await?;
         for (subject, times) in measure(&server).await?.iter().enumerate() {
             table.add(subject, TIME.of(Summary::of(times).median));
         }

@@ -1,8 +1,7 @@
 //! A real friend graph connects at once, changes its presence, and does both again.
 
 use std::{
-    collections::{BTreeMap, HashMap},
-    path::PathBuf,
+    collections::HashMap,
     time::{Duration, Instant},
 };
 
@@ -22,20 +21,12 @@ use tokio_tungstenite::{
 use super::Bench;
 use crate::{
     host::check_open_files,
-    peer::{Kind, Peer, Tidings},
+    peer::{Peer, Tidings},
     process::resident_kib,
     report::{Metric, Role, Table},
 };
 
 const PATIENCE: Duration = Duration::from_secs(120);
-
-#[derive(clap::Args)]
-#[group(id = "friends")]
-pub struct Flags {
-    /// The friendships for `friends`: a CSV file with a heading and two ids on each line
-    #[arg(long, value_name = "PATH")]
-    graph: Option<PathBuf>,
-}
 
 type Socket = WebSocketStream<MaybeTlsStream<TcpStream>>;
 
@@ -58,34 +49,26 @@ struct Presence {
 }
 
 pub async fn run(bench: &Bench) -> Result<Table> {
-    let path = bench.friends.graph.as_ref().context("it needs a graph: --graph FILE")?;
-    let text = std::fs::read_to_string(path).with_context(|| path.display().to_string())?;
-    let pair = |line: &str| {
-        let (a, b) = line.split_once(',').with_context(|| format!("{line:?} is not two ids"))?;
-        anyhow::Ok(Friendship { a: a.trim().into(), b: b.trim().into() })
-    };
-    let lines = text.lines().filter(|line| !line.trim().is_empty()).skip(1);
-    let pairs: Vec<_> = lines.map(pair).collect::<Result<_>>()?;
-    let mut graph = BTreeMap::<&str, Vec<&str>>::new();
-    for (a, b) in pairs.iter().flat_map(|Friendship { a, b }| [(a, b), (b, a)]) {
-        graph.entry(a).or_insert_with(|| vec![a]).push(b);
-    }
-    check_open_files(graph.len())?;
+    let graph = bench.graph()?;
+    let players = || graph.friends.iter().enumerate();
+    let pairs = players().flat_map(|(a, friends)| friends.iter().map(move |&b| (a, b)));
+    let pair = |(a, b): (usize, usize)| Friendship { a: a.to_string(), b: b.to_string() };
+    let pairs: Vec<_> = pairs.filter(|(a, b)| a < b).map(pair).collect();
+    check_open_files(graph.friends.len())?;
 
-    let setting = format!("{} players, {} friendships", graph.len(), pairs.len());
-    let mut table = Table::new("friends", setting, vec!["Tidings"]);
-    for _ in 0..bench.runs {
+    let mut table = Table::new("friends", graph.describe(), vec!["Tidings"]);
+    for _ in bench.turns(1) {
         let mut note =
             |name, unit, value| table.add(0, Metric::new(name, unit, Role::Context).of(value));
-        let server = Tidings::start(&bench.host, bench.program(Kind::Tidings)?).await?;
+        let server = bench.tidings().await?;
         let began = Instant::now();
         for batch in pairs.chunks(10_000) {
             server.backend().import_friendships(Friendships { friendships: batch.into() }).await?;
         }
         note("import", "s", began.elapsed().as_secs_f64());
 
-        let new = |(id, friends): (&&str, &Vec<&str>)| Player::new(&server, id, friends);
-        let mut players: Vec<_> = graph.iter().map(new).collect::<Result<_>>()?;
+        let new = |(id, friends): (usize, &Vec<usize>)| Player::new(&server, id, friends);
+        let mut players: Vec<_> = players().map(new).collect::<Result<_>>()?;
         let rounds = [["all connected", "and exact"], ["all reconnected", "and exact again"]];
         for [loaded, exact] in rounds {
             players.iter_mut().for_each(|player| player.socket = None);
@@ -104,10 +87,13 @@ pub async fn run(bench: &Bench) -> Result<Table> {
 }
 
 impl Player {
-    fn new(server: &Tidings, id: &str, friends: &[&str]) -> Result<Self> {
-        let copies =
-            friends.iter().map(|id| (format!("player:{id}"), Presence::default())).collect();
-        let (topic, token) = (format!("player:{id}"), server.token_with(id, &[])?);
+    fn new(server: &Tidings, id: usize, friends: &[usize]) -> Result<Self> {
+        let copies = friends
+            .iter()
+            .chain([&id])
+            .map(|id| (format!("player:{id}"), Presence::default()))
+            .collect();
+        let (topic, token) = (format!("player:{id}"), server.token_with(&id.to_string(), &[])?);
         Ok(Self { topic, token, copies, socket: None, loaded_at: Instant::now() })
     }
 

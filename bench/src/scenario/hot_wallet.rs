@@ -2,160 +2,117 @@
 
 mod tills;
 
-use std::{
-    path::{Path, PathBuf},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use self::tills::{GrpcTill, HttpTill, ScriptTill, Till};
-use super::{Bench, at_least, wallet};
+use super::{Bench, wallet};
 use crate::{
-    install,
-    peer::{Kind, Peer, Tidings, Valkey},
-    process::cpu_time,
+    load::callers::{Caller, Throughput, saturate},
+    peer::{Kind, Peer, Valkey},
     report::{Metric, Role, Table},
 };
 
-/// Debits in a batched request, and in a pipeline.
-const DEPTH: usize = 64;
+const IN_FLIGHT: usize = 256;
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
-#[derive(Clone, clap::Args)]
-#[group(id = "hot-wallet")]
-pub struct Flags {
-    /// A `valkey-server` [default: install one with micromamba]
-    #[arg(long, value_name = "PATH")]
-    valkey: Option<PathBuf>,
-    /// Debits under way in `hot-wallet`
-    #[arg(long, default_value_t = 256, value_parser = at_least(1))]
-    debits: usize,
-    /// How long `hot-wallet` measures each server in each shape
-    #[arg(long, default_value_t = 5, value_parser = at_least(1))]
-    debit_seconds: usize,
-}
-
-struct Shape {
+#[derive(Clone, Copy)]
+pub struct Shape {
+    /// Debits in a request, and in a pipeline.
     depth: usize,
     is_http: bool,
-    /// Of the time for a debit, the rate and the server's CPU.
-    metrics: [&'static str; 3],
+    role: Role,
+    /// Of the rate and the server's CPU.
+    names: [&'static str; 2],
 }
 
-const SHAPES: [Shape; 3] = [
-    Shape {
-        depth: DEPTH,
-        is_http: false,
-        metrics: ["batched: time", "batched: rate", "batched: CPU"],
-    },
-    Shape {
-        depth: 1,
-        is_http: true,
-        metrics: ["single, HTTP: time", "single, HTTP: rate", "single, HTTP: CPU"],
-    },
-    Shape {
-        depth: 1,
-        is_http: false,
-        metrics: ["single, gRPC: time", "single, gRPC: rate", "single, gRPC: CPU"],
-    },
+/// Each server's fastest.
+pub const BATCHED: [Shape; 1] = [Shape {
+    depth: 64,
+    is_http: false,
+    role: Role::Target(2.0),
+    names: ["debits", "CPU a debit"],
+}];
+
+pub const SINGLE: [Shape; 2] = [
+    Shape { depth: 1, is_http: true, role: Role::Compared, names: ["HTTP", "HTTP, CPU a debit"] },
+    Shape { depth: 1, is_http: false, role: Role::Compared, names: ["gRPC", "gRPC, CPU a debit"] },
 ];
 
-struct Load {
+struct Shopper<T> {
+    till: T,
     depth: usize,
-    callers: usize,
-    length: Duration,
 }
 
-struct Measured {
-    /// The warm-up's too.
-    debits: u64,
-    rate: f64,
-    cpu_micros: f64,
-}
-
-pub async fn run(bench: &Bench) -> Result<Table> {
-    let Flags { debits, debit_seconds, .. } = bench.hot_wallet;
-    let valkey = bench.hot_wallet.valkey.clone();
-    let valkey = valkey.map_or_else(|| install::valkey(bench.host.scratch()), Ok)?;
-    let setting = format!("one wallet, {debits} debits under way, fsync before each answer");
-    let mut table = Table::new("hot-wallet", setting, vec!["tidings", "valkey"]);
-    for run in 0..bench.runs {
-        eprintln!("run {} of {}", run + 1, bench.runs);
-        for Shape { depth, is_http, metrics: [time, rate, cpu] } in SHAPES {
-            let (depth, length) = (depth.min(debits), Duration::from_secs(debit_seconds as u64));
-            let load = Load { depth, callers: debits / depth, length };
-            for subject in [run % 2, 1 - run % 2] {
-                let measured = match subject {
-                    0 => load.on_tidings(bench, is_http).await?,
-                    _ => load.on_valkey(bench, &valkey).await?,
-                };
-                let time = Metric::new(time, "µs a debit", Role::Target(1.0));
-                table.add(subject, time.of(1e6 / measured.rate));
-                table.add(subject, Metric::new(rate, "1/s", Role::Context).of(measured.rate));
-                let cpu = Metric::new(cpu, "µs a debit", Role::Compared);
-                table.add(subject, cpu.of(measured.cpu_micros));
-            }
+pub async fn run(bench: &Bench, scenario: &'static str, shapes: &[Shape]) -> Result<Table> {
+    let setting = format!("one wallet, {IN_FLIGHT} debits in flight, {} a call", shapes[0].depth);
+    let mut table = Table::new(scenario, setting, vec!["Tidings", "Valkey"]);
+    for &shape in shapes {
+        for subject in bench.turns(2) {
+            let measured = match subject {
+                0 => shape.on_tidings(bench).await?,
+                _ => shape.on_valkey(bench).await?,
+            };
+            let [rate, cpu] = shape.names;
+            table.add(
+                subject,
+                Metric::rate(rate, "thousands/s", shape.role).of(measured.rate / 1e3),
+            );
+            table.add(subject, Metric::new(cpu, "µs", Role::Compared).of(measured.cpu_micros));
         }
     }
     Ok(table)
 }
 
-impl Load {
-    async fn on_tidings(&self, bench: &Bench, is_http: bool) -> Result<Measured> {
-        let server = Tidings::start(&bench.host, bench.program(Kind::Tidings)?).await?;
+impl Shape {
+    async fn on_tidings(self, bench: &Bench) -> Result<Throughput> {
+        let (server, callers) = (bench.tidings().await?, 0..IN_FLIGHT / self.depth);
         wallet::fill(server.backend()).await?;
-        let measured = if is_http {
-            let tills = try_join_all((0..self.callers).map(|_| HttpTill::open(&server))).await?;
-            self.measure(tills, server.pid()).await?
+        let (debits, measured) = if self.is_http {
+            let tills = try_join_all(callers.map(|_| HttpTill::open(&server))).await?;
+            self.measure(tills, bench.length, server.pid()).await?
         } else {
-            let tills = (0..self.callers).map(|_| GrpcTill(server.backend().clone()));
-            self.measure(tills.collect(), server.pid()).await?
+            let tills = callers.map(|_| GrpcTill(server.backend().clone()));
+            self.measure(tills.collect(), bench.length, server.pid()).await?
         };
-        wallet::check(server.backend(), measured.debits).await?;
-        Ok(measured)
+        wallet::check(server.backend(), debits).await.map(|()| measured)
     }
 
-    async fn on_valkey(&self, bench: &Bench, program: &Path) -> Result<Measured> {
-        let server = Valkey::start(&bench.host, program).await?;
+    async fn on_valkey(self, bench: &Bench) -> Result<Throughput> {
+        let server = Valkey::start(&bench.host, bench.program(Kind::Valkey)?).await?;
         let mut control = ScriptTill::open(&server).await?;
         control.fill().await?;
-        let tills = try_join_all((0..self.callers).map(|_| ScriptTill::open(&server))).await?;
-        let measured = self.measure(tills, server.pid()).await?;
-        wallet::check_cents(control.cents().await?, measured.debits)?;
-        Ok(measured)
+        let tills = (0..IN_FLIGHT / self.depth).map(|_| ScriptTill::open(&server));
+        let tills = try_join_all(tills).await?;
+        let (debits, measured) = self.measure(tills, bench.length, server.pid()).await?;
+        wallet::check_cents(control.cents().await?, debits).map(|()| measured)
     }
 
-    async fn measure(&self, mut tills: Vec<impl Till>, pid: u32) -> Result<Measured> {
+    /// Also returns every debit made, the warm-up's too.
+    async fn measure(
+        self,
+        tills: Vec<impl Till>,
+        length: Duration,
+        server: u32,
+    ) -> Result<(u64, Throughput)> {
+        let mut shoppers =
+            Vec::from_iter(tills.into_iter().map(|till| Shopper { till, depth: self.depth }));
         // Sent twice and counted once, so the final balance shows that repeats are recognised.
         let repeated = [wallet::new_id()];
-        tills[0].debit(&repeated).await?;
-        let warm_up = self.drive(&mut tills, WARM_UP).await?;
-        let (start, cpu_before) = (Instant::now(), cpu_time(pid)?);
-        let debits = self.drive(&mut tills, self.length).await?;
-        let (elapsed, cpu) = (start.elapsed(), cpu_time(pid)? - cpu_before);
-        tills[0].debit(&repeated).await?;
-        ensure!(debits > 0, "no debit was answered");
-        Ok(Measured {
-            debits: 1 + warm_up + debits,
-            rate: debits as f64 / elapsed.as_secs_f64(),
-            cpu_micros: cpu.as_secs_f64() * 1e6 / debits as f64,
-        })
+        shoppers[0].till.debit(&repeated).await?;
+        let warm_up = saturate(&mut shoppers, WARM_UP, server).await?;
+        let measured = saturate(&mut shoppers, length, server).await?;
+        shoppers[0].till.debit(&repeated).await?;
+        Ok(((1 + warm_up.operations + measured.operations) as u64, measured))
     }
+}
 
-    /// Each caller waits for its answers before it sends again. Returns the debits made.
-    async fn drive(&self, tills: &mut [impl Till], length: Duration) -> Result<u64> {
-        let end = Instant::now() + length;
-        let callers = tills.iter_mut().map(|till| async move {
-            let mut debits = 0;
-            while Instant::now() < end {
-                till.debit(&Vec::from_iter((0..self.depth).map(|_| wallet::new_id()))).await?;
-                debits += self.depth as u64;
-            }
-            anyhow::Ok(debits)
-        });
-        Ok(try_join_all(callers).await?.into_iter().sum())
+impl<T: Till> Caller for Shopper<T> {
+    async fn call(&mut self) -> Result<usize> {
+        let ids = Vec::from_iter((0..self.depth).map(|_| wallet::new_id()));
+        self.till.debit(&ids).await.map(|()| self.depth)
     }
 }

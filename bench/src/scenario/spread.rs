@@ -4,63 +4,49 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Bench, PATIENCE, Sizes};
+use super::{Bench, Sizes};
 use crate::{
-    load::{Load, Outcome, Plan},
+    load::{Load, Outcome, Pace, Plan, Stage},
     peer::Peer,
     report::{Metric, Role, Sample, Table},
 };
 
 /// With the warm-up, it outlasts the first ping that NATS sends each connection.
-const SETTLE: Duration = Duration::from_secs(2);
-const WARM_UP_SECONDS: usize = 2;
+pub const SETTLE: Duration = Duration::from_secs(2);
+pub const WARM_UP: Duration = Duration::from_secs(1);
 
-const CPU: Metric = Metric::new("server CPU per delivery", "µs", Role::Target(1.0));
+const CPU: Metric = Metric::new("CPU a delivery", "µs", Role::Target(2.0));
 const P50: Metric = Metric::new("latency p50", "ms", Role::Compared);
 const P99: Metric = Metric::new("latency p99", "ms", Role::Compared);
-const P999: Metric = Metric::new("latency p99.9", "ms", Role::Compared);
-const DECODED: Metric = Metric::new("deliveries decoded", "%", Role::Context);
+const MERGED: Metric = Metric::new("deliveries merged away", "count", Role::Context);
 const SERVER_BUSY: Metric = Metric::new("server busy", "%", Role::Context);
 const GENERATOR_BUSY: Metric = Metric::new("generator busy", "%", Role::Context);
 
 pub async fn run(bench: &Bench) -> Result<Table> {
-    let Sizes { topics, connections, rate, burst, seconds, .. } = bench.sizes;
-    let plan = Plan {
-        topics,
-        connections,
-        subscriptions: 1,
-        posts: rate * (WARM_UP_SECONDS + seconds),
-        warm_up_posts: rate * WARM_UP_SECONDS,
-        rate,
-        burst,
-        patience: PATIENCE,
-    };
+    let Sizes { topics, connections, rate, burst, .. } = bench.sizes;
+    let plan = Plan::even(topics, connections, 1);
+    let pace = Pace::Rate { per_second: rate, burst };
+    let stage = Stage { pace, ..Stage::paced(rate, WARM_UP, bench.length) };
     let setting =
         format!("{topics} topics, {connections} connections, {rate} posts/s, {burst} at a time");
-    let mut table = bench.table("spread", setting);
+    let mut table = bench.router_table("spread", setting);
     let measure = async |peer: &dyn Peer| {
-        let mut load = Load::subscribe(peer, plan.clone()).await?;
+        let mut load = Load::subscribed(peer, &plan).await?;
         load.idle(SETTLE).await?;
-        Ok(samples(&plan, &load.post().await?))
+        Ok(samples(&load.post(peer, stage).await?))
     };
-    bench.take_turns(&mut table, measure).await?;
+    bench.on_routers(&mut table, measure).await?;
     Ok(table)
 }
 
-fn samples(plan: &Plan, outcome: &Outcome) -> Vec<Sample> {
-    let mut followers = vec![0_u64; plan.topics];
-    (0..plan.connections).flat_map(|id| plan.topics_of(id)).for_each(|topic| followers[topic] += 1);
-    let measured = plan.warm_up_posts..plan.posts;
-    let owed: u64 = measured.map(|number| followers[plan.place_of(number).0]).sum();
-    let decoded = outcome.latency.len() as f64;
-    let ms = |quantile| outcome.latency.value_at_quantile(quantile) as f64 / 1e3;
+fn samples(outcome: &Outcome) -> Vec<Sample> {
+    let [server, generator] = outcome.busy();
     vec![
-        CPU.of(outcome.server_cpu.as_secs_f64() * 1e6 / decoded),
-        P50.of(ms(0.5)),
-        P99.of(ms(0.99)),
-        P999.of(ms(0.999)),
-        DECODED.of(100.0 * decoded / owed as f64),
-        SERVER_BUSY.of(100.0 * outcome.server_cpu.div_duration_f64(outcome.elapsed)),
-        GENERATOR_BUSY.of(100.0 * outcome.generator_cpu.div_duration_f64(outcome.elapsed)),
+        CPU.of(outcome.cpu_micros_each()),
+        P50.of(outcome.millis_at(0.5)),
+        P99.of(outcome.millis_at(0.99)),
+        MERGED.of(outcome.merged as f64),
+        SERVER_BUSY.of(server),
+        GENERATOR_BUSY.of(generator),
     ]
 }

@@ -1,9 +1,8 @@
 //! A rising load on one wallet in a CQL database, beside one conditional write for each debit.
 
 mod baseline;
-mod plot;
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, future::ready, stream};
@@ -14,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use self::baseline::Baseline;
 use super::{Bench, at_least, wallet};
 use crate::{
+    chart::{self, Series},
     peer::{Kind, Tidings},
     report::{Metric, Role, Summary, Table},
 };
@@ -21,7 +21,7 @@ use crate::{
 /// Dropped before and after.
 const KEYSPACE: &str = "tidings_bench_wallet";
 
-const SUBJECTS: [&str; 2] = ["tidings", "one write a debit"];
+const SUBJECTS: [&str; 2] = ["Tidings", "One write a debit"];
 
 /// Every subject is offered these, with the name of the latency there.
 const FIXED_RATES: [(usize, &str); 2] = [(400, "p99 at 400/s"), (2000, "p99 at 2,000/s")];
@@ -47,9 +47,6 @@ pub struct Flags {
     /// How long each step lasts
     #[arg(long, default_value_t = 2, value_parser = at_least(1))]
     step_seconds: usize,
-    /// Draw `wallet-spike` as an SVG
-    #[arg(long, value_name = "FILE")]
-    plot: Option<PathBuf>,
 }
 
 struct Step {
@@ -72,11 +69,15 @@ pub async fn run(bench: &Bench) -> Result<Table> {
     for (subject, runs) in runs.iter().enumerate() {
         runs.iter().for_each(|steps| summarize(&mut table, subject, steps));
     }
-    if let Some(file) = &bench.wallet_spike.plot {
-        let [ours, theirs] = runs.map(|runs| medians(&runs));
-        let svg = plot::draw(&[("Tidings", &ours), ("One conditional write a debit", &theirs)]);
-        fs::write(file, svg).with_context(|| format!("cannot write {}", file.display()))?;
-    }
+    let point = |step: Step| (step.offered as f64, [step.rate, step.p99_ms]);
+    let series = |(name, runs): (_, Vec<_>)| Series {
+        name,
+        points: medians(&runs).into_iter().map(point).collect(),
+    };
+    let series = Vec::from_iter(SUBJECTS.into_iter().zip(runs).map(series));
+    let (title, load) = ("A rising load of debits on one wallet", "Requests offered a second");
+    let panels = ["Debits answered a second", "99th percentile latency, ms"];
+    bench.save_chart("wallet-spike", &chart::lines(title, load, panels, &series))?;
     Ok(table)
 }
 

@@ -1,0 +1,128 @@
+//! What every scenario is given, and how its runs are interleaved.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use clap::builder::RangedU64ValueParser;
+
+use crate::{
+    graph::Graph,
+    host::Host,
+    peer::{Cluster, Kind, Peer, Program, Tidings},
+    report::{Sample, Table},
+    scenario::wallet_spike,
+};
+
+pub struct Bench {
+    pub host: Host,
+    pub programs: Vec<Program>,
+    pub runs: usize,
+    /// About how long a run measures.
+    pub length: Duration,
+    pub charts: PathBuf,
+    pub graph: Option<PathBuf>,
+    pub sizes: Sizes,
+    pub cql: Option<String>,
+    pub wallet_spike: wallet_spike::Flags,
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Sizes {
+    #[arg(long, default_value_t = 1000, value_parser = at_least(50))]
+    pub topics: usize,
+    #[arg(long, default_value_t = 10_000, value_parser = at_least(1))]
+    pub connections: usize,
+    /// Posts a second in `spread`
+    #[arg(long, default_value_t = 2000, value_parser = at_least(1))]
+    pub rate: usize,
+    /// Posts in `spread` that are due at the same moment
+    #[arg(long, default_value_t = 1, value_parser = at_least(1))]
+    pub burst: usize,
+    /// Players in `counters`
+    #[arg(long, default_value_t = 600_000, value_parser = at_least(1))]
+    pub counters: usize,
+    /// Players on the large board in `ranking`
+    #[arg(long, default_value_t = 1_000_000, value_parser = at_least(1))]
+    pub ranked: usize,
+    /// Posts a second in `failover`, which has twice as many topics and connections
+    #[arg(long, default_value_t = 500, value_parser = at_least(1))]
+    pub failover_rate: usize,
+    /// Connections in `comeback`, each with 100 topics of its own
+    #[arg(long, default_value_t = 1500, value_parser = at_least(10))]
+    pub comeback_connections: usize,
+    /// How long each turn of `post-rate` lasts
+    #[arg(long, default_value_t = 3000, value_parser = at_least(1))]
+    pub post_rate_ms: usize,
+}
+
+impl Bench {
+    /// Subjects take turns, and turns at going first, so that drift in the machine falls on all alike.
+    pub fn turns(&self, subjects: usize) -> impl Iterator<Item = usize> {
+        (0..self.runs).flat_map(move |run| {
+            eprintln!("run {} of {}", run + 1, self.runs);
+            (0..subjects).map(move |turn| (run + turn) % subjects)
+        })
+    }
+
+    pub fn program(&self, kind: Kind) -> Result<&Path> {
+        let program = self.programs.iter().find(|program| program.kind == kind);
+        Ok(&program.with_context(|| format!("it needs {} among --peers", kind.name()))?.path)
+    }
+
+    pub async fn tidings(&self) -> Result<Tidings> {
+        Tidings::start(&self.host, self.program(Kind::Tidings)?).await
+    }
+
+    pub async fn cluster(&self) -> Result<Cluster<'_>> {
+        let cql = self.cql.as_ref().context("it needs a database: --cql HOST:PORT")?;
+        Cluster::start(&self.host, self.program(Kind::Tidings)?, cql).await
+    }
+
+    pub fn graph(&self) -> Result<Graph> {
+        self.graph.as_deref().map_or_else(|| Ok(Graph::made_up()), Graph::read)
+    }
+
+    pub fn routers(&self) -> Vec<&Program> {
+        let find = |kind| self.programs.iter().find(|program| program.kind == kind);
+        Kind::ROUTERS.into_iter().filter_map(find).collect()
+    }
+
+    pub fn router_table(&self, scenario: &'static str, setting: String) -> Table {
+        Table::new(scenario, setting, self.routers().iter().map(|one| one.kind.name()).collect())
+    }
+
+    pub async fn start_router(&self, program: &Program) -> Result<Box<dyn Peer>> {
+        program.start_router(&self.host).await.context(program.kind.name())
+    }
+
+    /// Each run gets a new server.
+    pub async fn on_routers(
+        &self,
+        table: &mut Table,
+        measure: impl AsyncFn(&dyn Peer) -> Result<Vec<Sample>>,
+    ) -> Result<()> {
+        let routers = self.routers();
+        for subject in self.turns(routers.len()) {
+            let peer = self.start_router(routers[subject]).await?;
+            for sample in measure(&*peer).await.context(routers[subject].kind.name())? {
+                table.add(subject, sample);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn save_chart(&self, name: &str, svg: &str) -> Result<()> {
+        let file = self.charts.join(format!("{name}.svg"));
+        fs::write(&file, svg).with_context(|| format!("cannot write {}", file.display()))?;
+        eprintln!("drew {}", file.display());
+        Ok(())
+    }
+}
+
+pub fn at_least(least: u64) -> RangedU64ValueParser<usize> {
+    (least..=1_000_000).into()
+}
