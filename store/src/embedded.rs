@@ -1,24 +1,28 @@
-//! The store that lives in a folder, on fjall.
+//! The store that lives in a folder.
 //!
-//! One thread writes: it merges each group of waiting posts into one batch, syncs it, shows readers
-//! a new snapshot and only then answers. Between groups it sweeps away what is dead.
+//! One thread writes: it merges each group of waiting posts into one batch, syncs that to the log,
+//! shows readers a new view and only then answers. Between groups it sweeps away what is dead.
 //!
-//! A scan in fjall steps over every old version of what it passes, so nothing that is overwritten
-//! is ever scanned. The `records` keyspace holds each cell and is only looked up by name. The
-//! `index` keyspace lists those names, values apart from markers, and changes only when a cell
-//! appears, dies or is purged.
+//! A scan steps over every old version of what it passes, so cells, which are overwritten, are never
+//! scanned. The `records` keyspace holds each cell and is only looked up by name. The `index`
+//! keyspace lists those names, values apart from markers, and changes only when a cell appears, dies
+//! or is purged.
 
 mod backup;
+mod buffer;
 mod edit;
 mod engine;
 mod folder;
 mod journal;
+mod log;
+mod memtable;
 mod name;
 mod read;
 mod reclaim;
 mod record;
 mod session;
 mod sweep;
+mod view;
 mod writer;
 
 use std::{
@@ -31,7 +35,7 @@ use std::{
 use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
 use tidings_proto::{
-    Cell, Clock, Micros,
+    Clock, Micros,
     link::{Post, Query, Slice},
     micros,
 };
@@ -39,8 +43,9 @@ use tokio::sync::{Semaphore, oneshot};
 
 pub use self::folder::OpenError;
 use self::{
-    engine::{Fault, View},
+    engine::Fault,
     folder::Folder,
+    view::View,
     writer::{Change, Job, Writer},
 };
 use crate::{Store, StoreError};
@@ -67,15 +72,12 @@ pub struct EmbeddedStore {
 struct Shared {
     clock: Arc<dyn Clock>,
     marker_retention: Micros,
-    /// The state after the last whole batch. fjall's own latest snapshot will not do: a flush in
-    /// the background moves it forward, into the middle of a batch.
+    /// The state after the last batch.
     view: RwLock<Option<Arc<View>>>,
     /// Why posts are refused for now.
     fault: Mutex<Option<String>>,
     /// The last lookups of journal rows seem to have waited for the disk.
     are_lookups_slow: AtomicBool,
-    /// Asks the writer to flush the rows, which drops their old versions.
-    has_scan_crawled: AtomicBool,
 }
 
 impl EmbeddedStore {
@@ -109,7 +111,6 @@ impl EmbeddedStore {
             view: RwLock::default(),
             fault: Mutex::default(),
             are_lookups_slow: AtomicBool::default(),
-            has_scan_crawled: AtomicBool::default(),
         });
         let writer = Writer::open(folder, shared.clone())?;
         let (jobs, queue) = mpsc::sync_channel(QUEUE_POSTS);
@@ -157,11 +158,22 @@ impl EmbeddedStore {
 #[async_trait]
 impl Store for EmbeddedStore {
     async fn write(&self, post: Arc<Post>) -> Result<(), StoreError> {
-        for cell in &post.cells {
-            name::check(&post.topic, &cell.key, &cell.field)?;
+        self.write_together(&[post]).await
+    }
+
+    fn shares_writes(&self) -> bool {
+        true
+    }
+
+    async fn write_together(&self, posts: &[Arc<Post>]) -> Result<(), StoreError> {
+        let mut weight = 0;
+        for Post { topic, cells } in posts.iter().map(Arc::as_ref) {
+            for cell in cells {
+                name::check(topic, &cell.key, &cell.field)?;
+                weight += cell.weight() + topic.len();
+            }
         }
-        let weight = post.cells.iter().map(|cell| Cell::weight(cell) + post.topic.len()).sum();
-        self.submit(weight, Change::Post(post)).await.map(drop)
+        self.submit(weight, Change::Posts(posts.into())).await.map(drop)
     }
 
     async fn read(&self, query: &Query) -> Result<Slice, StoreError> {
@@ -206,5 +218,5 @@ impl Shared {
 /// For the fuzzer.
 pub(crate) fn decode_anything(name: &[u8], stored: &[u8]) {
     let _ = record::Record::decode(stored.into()).and_then(|record| record.to_cell(name));
-    let _ = (name::topic_of(name), journal::to_item(name, stored, 1));
+    let _ = (name::topic_of(name), journal::to_item(name, stored, 1), log::decode(stored));
 }

@@ -23,6 +23,19 @@ pub trait Store: Send + Sync + 'static {
     /// Merges the post in, whole, and returns once it is durable. Repeating a write is harmless.
     async fn write(&self, post: Arc<Post>) -> Result<(), StoreError>;
 
+    /// Whether posts cost less in one call of [`Store::write_together`], and are stored as soon.
+    fn shares_writes(&self) -> bool {
+        false
+    }
+
+    /// Unless it shares writes, it is given one post at a time.
+    async fn write_together(&self, posts: &[Arc<Post>]) -> Result<(), StoreError> {
+        for post in posts {
+            self.write(post.clone()).await?;
+        }
+        Ok(())
+    }
+
     /// Sees every write that succeeded before the call, and none that is not yet durable.
     async fn read(&self, query: &Query) -> Result<Slice, StoreError>;
 

@@ -3,16 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use fjall::Guard;
+use fjall::Slice;
 use tidings_proto::Micros;
 
 use super::{
     EmbeddedStore,
-    engine::{Fault, View},
+    engine::{Fault, Space},
     folder,
     journal::{self, Append},
     name,
     record::Record,
+    view::View,
     writer::Change,
 };
 use crate::{
@@ -73,18 +74,18 @@ impl Target for EmbeddedStore {
 type Items = Box<dyn Iterator<Item = Result<Item, Fault>> + Send>;
 
 fn items(view: &View, now: Micros) -> Items {
-    let (records, rows) = view.everything();
+    let (records, rows) = (view.everything(Space::Records), view.everything(Space::Rows));
     let cells = records.map(cell_item);
     let rows = rows.map(move |row| {
-        let (name, stored) = row.into_inner()?;
+        let (name, stored) = row?;
         journal::to_item(&name, &stored, now)
     });
     Box::new(cells.chain(rows).filter_map(Result::transpose))
 }
 
 /// A value that a marker covers may come too. The marker covers it again in the new store.
-fn cell_item(record: Guard) -> Result<Option<Item>, Fault> {
-    let (name, stored) = record.into_inner()?;
+fn cell_item(record: Result<(Slice, Slice), Fault>) -> Result<Option<Item>, Fault> {
+    let (name, stored) = record?;
     let Some(topic) = name::topic_of(&name)? else { return Ok(None) };
     let record = Record::decode(stored)?;
     let cell = record.to_cell(&name)?;

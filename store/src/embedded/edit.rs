@@ -1,15 +1,16 @@
 //! Changes to records, gathered into one batch with all that follows from them.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::collections::hash_map::Entry;
 
-use fjall::{OwnedWriteBatch, UserValue};
+use foldhash::HashMap;
 use prost::Message;
 use tidings_proto::{Cell, Micros};
 
 use super::{
-    engine::{Engine, Fault, View},
+    engine::{Fault, Write},
     name::{self, List, Name},
     record::{Head, Ledger, Record, Summary},
+    view::View,
 };
 
 pub(super) struct Edit<'a> {
@@ -17,8 +18,8 @@ pub(super) struct Edit<'a> {
     pub now: Micros,
     pub marker_retention: Micros,
     ledger: Ledger,
-    /// One slot a name, so that many writes to a cell in one group cost one write to fjall.
-    slots: BTreeMap<Name, Slot<'a>>,
+    /// One slot a name, so that many writes to a cell in one group cost one write.
+    slots: HashMap<Name, Slot<'a>>,
 }
 
 pub(super) struct Slot<'a> {
@@ -32,7 +33,7 @@ pub(super) struct Slot<'a> {
 
 /// An edit, ready to commit.
 pub(super) struct Batch {
-    pub writes: OwnedWriteBatch,
+    pub writes: Vec<Write>,
     pub ledger: Ledger,
     /// The least of the entries that it puts in the due list.
     pub first_due: Option<Vec<u8>>,
@@ -40,7 +41,7 @@ pub(super) struct Batch {
 
 impl<'a> Edit<'a> {
     pub fn new(view: &'a View, ledger: Ledger, now: Micros, marker_retention: Micros) -> Self {
-        Self { view, now, marker_retention, ledger, slots: BTreeMap::new() }
+        Self { view, now, marker_retention, ledger, slots: HashMap::default() }
     }
 
     /// Deleting a key or a topic writes only its marker. Reads skip what that covers until the
@@ -77,24 +78,22 @@ impl<'a> Edit<'a> {
         })
     }
 
-    pub fn finish(mut self, engine: &Engine) -> Result<Batch, Fault> {
-        let writes = OwnedWriteBatch::with_capacity(engine.database.clone(), self.slots.len());
+    pub fn finish(mut self) -> Result<Batch, Fault> {
+        let writes = Vec::with_capacity(self.slots.len());
         let mut batch = Batch { writes, ledger: self.ledger, first_due: None };
-        let mut summaries = BTreeMap::new();
+        let mut summaries = HashMap::default();
         let mut buffer = Vec::new();
         for (name, mut slot) in std::mem::take(&mut self.slots) {
             if slot.is_changed {
                 self.schedule(&mut slot);
                 self.summarize(&mut summaries, &name, &slot)?;
-                batch.update_index(engine, &name, &slot);
-                batch.update_record(engine, &name, &slot, &mut buffer);
+                batch.update_index(&name, &slot);
+                batch.update_record(&name, &slot, &mut buffer);
             }
         }
         for (name, summary) in summaries {
-            match summary.markers {
-                0 => batch.writes.remove(&engine.records, name),
-                _ => batch.writes.insert(&engine.records, name, summary.encode_to_vec()),
-            }
+            let value = (summary.markers > 0).then(|| summary.encode_to_vec().into());
+            batch.writes.push(Write::record(&name, value));
         }
         Ok(batch)
     }
@@ -119,7 +118,7 @@ impl<'a> Edit<'a> {
 
     fn summarize(
         &self,
-        summaries: &mut BTreeMap<Name, Summary>,
+        summaries: &mut HashMap<Name, Summary>,
         name: &[u8],
         slot: &Slot,
     ) -> Result<(), Fault> {
@@ -152,37 +151,35 @@ impl Slot<'_> {
 }
 
 impl Batch {
-    fn update_index(&mut self, engine: &Engine, name: &[u8], slot: &Slot) {
+    fn update_index(&mut self, name: &[u8], slot: &Slot) {
         let heads = [slot.stored, slot.head()];
         let lists = heads.map(|head| head.map(|head| head.list()));
         if lists[0] != lists[1] {
-            self.move_entry(engine, lists.map(|list| Some(name::listed(list?, name))));
+            self.move_entry(lists.map(|list| Some(name::listed(list?, name))));
         }
         let times = heads.map(|head| head?.due);
         if times[0] != times[1] {
             let key = |at| name::listed(List::Due, &name::due(at, name));
-            self.move_entry(engine, times.map(|at| at.map(key)));
+            self.move_entry(times.map(|at| at.map(key)));
         }
         if let Some(at) = times[1].filter(|_| slot.is_swept || times[0] != times[1]) {
             self.first_due = self.first_due.take().into_iter().chain([name::due(at, name)]).min();
         }
     }
 
-    fn move_entry(&mut self, engine: &Engine, [from, to]: [Option<Vec<u8>>; 2]) {
+    fn move_entry(&mut self, [from, to]: [Option<Vec<u8>>; 2]) {
         if let Some(key) = from {
-            self.writes.remove(&engine.index, key);
+            self.writes.push(Write::index(&key, false));
             self.ledger.dead_index_entries += 1;
         }
         if let Some(key) = to {
-            self.writes.insert(&engine.index, key, UserValue::empty());
+            self.writes.push(Write::index(&key, true));
         }
     }
 
-    fn update_record(&mut self, engine: &Engine, name: &[u8], slot: &Slot, buffer: &mut Vec<u8>) {
-        match &slot.record {
-            Some(record) => self.writes.insert(&engine.records, name, record.encode(buffer)),
-            None => self.writes.remove(&engine.records, name),
-        }
+    fn update_record(&mut self, name: &[u8], slot: &Slot, buffer: &mut Vec<u8>) {
+        self.writes
+            .push(Write::record(name, slot.record.as_ref().map(|record| record.encode(buffer))));
         // Overwritten values are left to ordinary compaction, which such writes keep going.
         if let Some(stored) = slot.stored.filter(|_| !slot.head().is_some_and(|h| h.is_value())) {
             let bytes = name.len() + stored.encoded_len() + slot.stored_bytes;

@@ -1,73 +1,52 @@
-//! The open fjall database, and snapshots of it.
+//! The tables on disk, which fjall keeps.
 //!
-//! Flushing, compacting and letting go of old files on demand use parts of fjall that it leaves
-//! out of its documentation. Those calls are all here.
+//! Its own journal and memtables are left unused: tables come whole from `buffer`. Compacting and
+//! letting go of old files on demand use parts of fjall that it leaves out of its documentation.
+//! Those calls are all here.
 
-use std::{io, ops::RangeBounds, path::Path, sync::Arc, thread, time::Duration};
+use std::{io, path::Path, sync::Arc, time::Duration};
 
 use fjall::{
-    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, Readable, SeqNo,
-    Snapshot, UserKey, UserValue,
+    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, SeqNo, Slice,
     config::{FilterPolicy, PartitioningPolicy},
 };
-use prost::Message;
 use tidings_proto::Clock;
 
-use super::{
-    journal::ExpiryFilter,
-    name::{self, List},
-    record::Record,
-};
+use super::{journal::ExpiryFilter, memtable::Change};
 
 /// The cache of blocks read from disk. Past it, blocks are dropped.
 const CACHE_BYTES: u64 = 64 << 20;
 
-/// Recent records held in memory. Past it, they are flushed to a table.
-const RECORDS_MEMTABLE_BYTES: u64 = 16 << 20;
-
-/// The same for the index. It also bounds the old versions that a scan can meet in memory.
-const INDEX_MEMTABLE_BYTES: u64 = 8 << 20;
-
-/// The same for journals' rows, and likewise. Under the second, they are too few to slow a scan.
-const ROWS_MEMTABLE_BYTES: u64 = 16 << 20;
-const FEW_ROWS_BYTES: u64 = 256 << 10;
-
-/// Full journals on disk. Past it, memtables are flushed early. fjall allows no less.
-const JOURNAL_BYTES: u64 = 64 << 20;
-
 const TABLE_BYTES: u64 = 64 << 20;
 
-/// fjall's first worker only flushes, and spins while a compaction waits for another.
-const WORKERS: usize = 3;
-
-/// The memtables waiting for a flush, and the tables for a compaction, at which writes wait.
-const FLUSH_BACKLOG: usize = 2;
-const COMPACTION_BACKLOG: usize = 25;
+/// The tables waiting for a compaction, at which a flush waits.
+const COMPACTION_BACKLOG: usize = 20;
 
 pub(super) const POLL: Duration = Duration::from_millis(2);
 
 pub(super) struct Engine {
-    pub records: Keyspace,
-    pub index: Keyspace,
-    pub rows: Keyspace,
+    keyspaces: [Keyspace; 3],
     pub expiry: Arc<ExpiryFilter>,
     pub database: Database,
 }
 
-/// The store as of one moment.
-pub(super) struct View {
-    snapshot: Snapshot,
-    engine: Arc<Engine>,
+/// The numbers are stored in the log.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Space {
+    Records = 0,
+    Index = 1,
+    Rows = 2,
 }
 
-/// A keyspace as of one moment.
-pub(super) struct Whole {
-    entries: fjall::Iter,
-    _open: Arc<Engine>,
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct Write {
+    pub space: Space,
+    pub key: Slice,
+    /// `None` removes the key.
+    pub value: Option<Slice>,
+    /// Whether a scan must find it. Keeping keys in order is most of a write's cost.
+    pub is_scanned: bool,
 }
-
-/// An entry of one of the index's lists.
-pub(super) struct Entry(UserKey);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
@@ -87,150 +66,93 @@ impl Engine {
         let filter = expiry.clone();
         let database = Database::builder(path)
             .cache_size(CACHE_BYTES)
-            .max_journaling_size(JOURNAL_BYTES)
-            .worker_threads(WORKERS)
+            .worker_threads(1)
             .with_compaction_filter_factories(Arc::new(move |keyspace| {
                 (keyspace == "rows").then(|| filter.clone() as _)
             }))
             .open()?;
-        let options = |bytes| KeyspaceCreateOptions::default().max_memtable_size(bytes);
-        let records = database.keyspace("records", || options(RECORDS_MEMTABLE_BYTES))?;
-        let index = database.keyspace("index", || {
-            options(INDEX_MEMTABLE_BYTES).filter_policy(FilterPolicy::disabled())
-        })?;
-        // Most lookups here miss, so they read only filters. In parts, those fit in the cache.
+        let options = KeyspaceCreateOptions::default;
+        let records = database.keyspace("records", options)?;
+        let index =
+            database.keyspace("index", || options().filter_policy(FilterPolicy::disabled()))?;
+        // Most lookups here miss, so they read only filters. In parts, large ones fit in the cache.
         let rows = database.keyspace("rows", || {
-            options(ROWS_MEMTABLE_BYTES)
-                .filter_block_partitioning_policy(PartitioningPolicy::new([false, true]))
+            options()
+                .filter_block_partitioning_policy(PartitioningPolicy::new([false, false, true]))
         })?;
-        Ok(Self { records, index, rows, expiry, database })
+        Ok(Self { keyspaces: [records, index, rows], expiry, database })
     }
 
-    pub fn view(self: &Arc<Self>) -> View {
-        View { snapshot: self.database.snapshot(), engine: self.clone() }
+    pub fn keyspace(&self, space: Space) -> &Keyspace {
+        &self.keyspaces[space as usize]
     }
 
     pub fn check_health(&self) -> Result<(), Fault> {
         Ok(self.database.persist(PersistMode::Buffer)?)
     }
 
-    /// Waits before fjall would, as its own wait never ends if a full disk has stopped its workers.
-    pub fn wait_for_room(&self) -> Result<(), Fault> {
-        self.wait_while(|keyspace| {
-            keyspace.sealed_memtable_count() >= FLUSH_BACKLOG
-                || keyspace.tree.l0_run_count() >= COMPACTION_BACKLOG
-        })
+    /// Returns once the changes, which are in order, are durable.
+    pub fn add_table(&self, space: Space, changes: Vec<Change>) -> Result<(), Fault> {
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let mut table = self.keyspace(space).start_ingestion()?;
+        for (key, value) in changes {
+            match value {
+                Some(value) => table.write(key, value)?,
+                None => table.write_tombstone(key)?,
+            }
+        }
+        Ok(table.finish()?)
     }
 
-    /// Writes the memtables to tables, which also lets fjall delete its full journals.
-    pub fn flush(&self) -> Result<(), Fault> {
-        for keyspace in self.keyspaces() {
-            keyspace.rotate_memtable()?;
-        }
-        self.wait_while(|keyspace| keyspace.sealed_memtable_count() > 0)
+    pub fn is_backlogged(&self) -> bool {
+        self.keyspaces.iter().any(|keyspace| keyspace.tree.l0_run_count() >= COMPACTION_BACKLOG)
     }
 
-    /// Starts a flush of the rows, which keeps only the last version of each.
-    pub fn shed_old_rows(&self) -> Result<(), Fault> {
-        if self.rows.tree.active_memtable().size() > FEW_ROWS_BYTES {
-            self.rows.rotate_memtable()?;
+    /// Takes one step in each keyspace that needs it, and says whether any did. By itself, fjall
+    /// takes one for each new table, which is too few once there are several levels.
+    pub fn compact(&self, oldest_view: SeqNo) -> Result<bool, Fault> {
+        let mut has_changed = false;
+        for keyspace in &self.keyspaces {
+            let (tree, strategy) = (&keyspace.tree, keyspace.config.compaction_strategy.clone());
+            let before = tree.current_version().id();
+            tree.compact(strategy, oldest_view)?;
+            has_changed |= tree.current_version().id() != before;
         }
-        Ok(())
+        Ok(has_changed)
     }
 
     /// Rewrites a keyspace's tables without what was overwritten or removed before `oldest_view`.
-    pub fn compact(keyspace: &Keyspace, oldest_view: SeqNo) -> Result<(), Fault> {
-        Ok(keyspace.tree.major_compact(TABLE_BYTES, oldest_view).map_err(fjall::Error::from)?)
+    pub fn rewrite(&self, space: Space, oldest_view: SeqNo) -> Result<(), Fault> {
+        Ok(self.keyspace(space).tree.major_compact(TABLE_BYTES, oldest_view)?)
     }
 
-    /// Frees the files and memtables that no view needs. fjall does so only as more is written.
+    /// Frees the files that no view needs. fjall does so only as more is written.
     pub fn release(&self, oldest_view: SeqNo) -> Result<(), Fault> {
-        for keyspace in self.keyspaces() {
-            let mut versions = keyspace.tree.get_version_history_lock();
-            versions.maintenance(keyspace.path(), oldest_view).map_err(fjall::Error::from)?;
+        for keyspace in &self.keyspaces {
+            keyspace.tree.get_version_history_lock().maintenance(keyspace.path(), oldest_view)?;
         }
         Ok(())
     }
-
-    /// In tables and in memory, old versions included.
-    pub fn bytes(keyspace: &Keyspace) -> u64 {
-        keyspace.disk_space() + keyspace.tree.active_memtable().size()
-    }
-
-    fn wait_while(&self, is_busy: impl Fn(&Keyspace) -> bool) -> Result<(), Fault> {
-        while self.keyspaces().into_iter().any(&is_busy) {
-            self.check_health()?;
-            thread::sleep(POLL);
-        }
-        Ok(())
-    }
-
-    fn keyspaces(&self) -> [&Keyspace; 3] {
-        [&self.records, &self.index, &self.rows]
-    }
 }
 
-impl View {
-    pub fn seqno(&self) -> SeqNo {
-        self.snapshot.seqno()
-    }
-
-    pub fn record(&self, name: &[u8]) -> Result<Option<Record<'static>>, Fault> {
-        self.snapshot.get(&self.engine.records, name)?.map(Record::decode).transpose()
-    }
-
-    pub fn row(&self, name: &[u8]) -> Result<Option<UserValue>, Fault> {
-        Ok(self.snapshot.get(&self.engine.rows, name)?)
-    }
-
-    pub fn rows(&self, names: impl RangeBounds<Vec<u8>>) -> fjall::Iter {
-        self.snapshot.range(&self.engine.rows, names)
-    }
-
-    /// Every record and every row. Unlike the view, these keep no later memtable in memory.
-    pub fn everything(&self) -> (Whole, Whole) {
-        let whole =
-            |keyspace| Whole { entries: self.snapshot.iter(keyspace), _open: self.engine.clone() };
-        (whole(&self.engine.records), whole(&self.engine.rows))
-    }
-
-    /// A summary or the ledger, which is all zeros until it is first written.
-    pub fn figures<M: Message + Default>(&self, name: &[u8]) -> Result<M, Fault> {
-        let bytes = self.snapshot.get(&self.engine.records, name)?;
-        Ok(M::decode(bytes.as_deref().unwrap_or_default())?)
-    }
-
-    /// The entries of a list from `start` up to but without `end`.
-    pub fn scan(
-        &self,
-        list: List,
-        start: &[u8],
-        end: &[u8],
-        descending: bool,
-    ) -> impl Iterator<Item = Result<Entry, Fault>> + use<> {
-        let range = name::listed(list, start)..name::listed(list, end);
-        let mut entries = (start < end).then(|| self.snapshot.range(&self.engine.index, range));
-        std::iter::from_fn(move || {
-            let entries = entries.as_mut()?;
-            let entry = if descending { entries.next_back() } else { entries.next() }?;
-            Some(entry.key().map(Entry).map_err(Fault::from))
-        })
-    }
+impl Space {
+    pub const ALL: [Self; 3] = [Self::Records, Self::Index, Self::Rows];
 }
 
-impl Iterator for Whole {
-    type Item = fjall::Guard;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.entries.next()
+impl Write {
+    pub fn record(name: &[u8], value: Option<Slice>) -> Self {
+        Self { space: Space::Records, key: name.into(), value, is_scanned: false }
     }
-}
 
-impl std::ops::Deref for Entry {
-    type Target = [u8];
+    pub fn index(entry: &[u8], is_listed: bool) -> Self {
+        let value = is_listed.then(Slice::empty);
+        Self { space: Space::Index, key: entry.into(), value, is_scanned: true }
+    }
 
-    fn deref(&self) -> &[u8] {
-        &self.0[1..]
+    pub fn row(name: &[u8], value: Option<Slice>, is_scanned: bool) -> Self {
+        Self { space: Space::Rows, key: name.into(), value, is_scanned }
     }
 }
 
@@ -243,6 +165,12 @@ impl From<fjall::Error> for Fault {
             fjall::Error::Poisoned => Self::Poisoned,
             other => Self::Other(other),
         }
+    }
+}
+
+impl From<fjall::LsmError> for Fault {
+    fn from(error: fjall::LsmError) -> Self {
+        fjall::Error::from(error).into()
     }
 }
 

@@ -74,6 +74,7 @@ impl Folder {
 
     /// Records the format of a new store, whose database now exists.
     pub fn finish_creation(&self) -> io::Result<()> {
+        File::open(self.database())?.sync_all()?;
         if self.is_new {
             adopt_draft(&self.dir)?;
             // The folder itself may be new. One whose parent we cannot open is not.
@@ -88,12 +89,20 @@ impl Folder {
         &self.dir
     }
 
-    pub fn database(&self) -> PathBuf {
-        self.dir.join(DATABASE_FOLDER)
+    pub fn tables(&self) -> PathBuf {
+        self.database().join("tables")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.database().join("log")
     }
 
     pub fn free_bytes(&self) -> u64 {
         rustix::fs::statvfs(&self.dir).map_or(0, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    fn database(&self) -> PathBuf {
+        self.dir.join(DATABASE_FOLDER)
     }
 
     fn lock(dir: &Path) -> Result<Self, OpenError> {
@@ -134,8 +143,11 @@ impl Folder {
             RESTORING => return Err(OpenError::HalfRestored { dir }),
             _ => return Err(OpenError::OtherFormat { dir, found }),
         }
-        if !self.database().is_dir() {
-            return Err(OpenError::io(&self.dir, format!("its {DATABASE_FOLDER} folder is gone")));
+        for part in [self.database(), self.tables(), self.log()] {
+            if !part.is_dir() {
+                let name = part.strip_prefix(&self.dir).unwrap_or(&part).display();
+                return Err(OpenError::io(&self.dir, format!("its {name} folder is gone")));
+            }
         }
         Ok(())
     }

@@ -8,7 +8,6 @@ mod expiry;
 mod layout;
 
 use std::{
-    ops::Bound,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
@@ -22,22 +21,15 @@ pub(super) use self::{
     expiry::{DeadRows, ExpiryFilter},
     layout::to_item,
 };
-use super::{
-    EmbeddedStore,
-    engine::{Fault, View},
-    writer::Change,
-};
+use super::{EmbeddedStore, engine::Fault, view::View, writer::Change};
 use crate::{Entry, JournalStore, RowKey, Scan, StoreError, journal::value};
 
 /// The most keys that are looked up on the caller's thread. More go to a blocking thread.
 const INLINE_KEYS: usize = 1024;
 
-/// What a read takes at most if it meets neither the disk nor heaps of old versions.
+/// What a read takes at most if it does not meet the disk.
 const QUICK_READ: Duration = Duration::from_micros(200);
 const QUICK_ROW: Duration = Duration::from_micros(5);
-
-/// A scan this many times slower than that is taken to have crawled over old versions.
-const CRAWL_FACTOR: u32 = 10;
 
 #[async_trait]
 impl JournalStore for EmbeddedStore {
@@ -65,13 +57,7 @@ impl JournalStore for EmbeddedStore {
         layout::check(journal, &scan.group, scan.after.as_deref().unwrap_or_default())?;
         let (group, scan) = (layout::of_group(journal, &scan.group), scan.clone());
         self.on_reader(move |shared| {
-            let start = Instant::now();
-            let rows =
-                shared.with_view(|view| read_group(view, &group, &scan, shared.clock.now()))?;
-            if start.elapsed() > quick_time(rows.len()) * CRAWL_FACTOR {
-                shared.has_scan_crawled.store(true, Relaxed);
-            }
-            Ok(rows)
+            shared.with_view(|view| read_group(view, &group, &scan, shared.clock.now()))
         })
         .await
     }
@@ -116,14 +102,10 @@ fn read_group(
         *(if scan.descending { &mut end } else { &mut start }) = [group, after].concat();
     }
     let mut found = Vec::new();
-    if start == end {
-        return Ok(found);
-    }
-    let mut rows = view.rows((Bound::Excluded(start), Bound::Excluded(end)));
+    let mut rows = view.rows(&start, &end, scan.descending);
     while found.len() < scan.limit
-        && let Some(row) = if scan.descending { rows.next_back() } else { rows.next() }
+        && let Some((name, stored)) = rows.next().transpose()?
     {
-        let (name, stored) = row.into_inner()?;
         if let Some(value) = value::live(&stored, now)? {
             found.push((Bytes::copy_from_slice(&name[group.len()..]), value));
         }

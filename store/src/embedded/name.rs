@@ -1,4 +1,4 @@
-//! The keys in fjall.
+//! The stored keys.
 //!
 //! A record's name is `topic 0 key 0 field`, with one added to each byte of text. UTF-8 has no byte
 //! 255, so that frees 0 and keeps the order. The marker of a key is named `topic 0 key 0` and that

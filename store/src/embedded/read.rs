@@ -9,9 +9,10 @@ use tidings_proto::{
 };
 
 use super::{
-    engine::{Fault, View},
+    engine::Fault,
     name::{self, List, Name},
     record::Summary,
+    view::View,
 };
 use crate::slice::SliceBuilder;
 

@@ -3,16 +3,13 @@
 //! fjall compacts only as new tables pile up, so a store that has gone quiet would keep what
 //! expired for ever, and its scans would keep stepping over removed entries.
 
-use std::{
-    sync::Arc,
-    thread::{self, JoinHandle},
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use fjall::SeqNo;
 
 use super::{
-    engine::{Engine, Fault},
+    buffer::{Buffer, Task},
+    engine::{Engine, Fault, Space},
     folder::Folder,
     journal::DeadRows,
     record::Ledger,
@@ -41,9 +38,11 @@ pub(super) struct Reclaimer {
 enum Phase {
     #[default]
     Idle,
+    /// Until what has died is in the tables.
+    Flushing(Plan),
     /// Until no read still sees what had died by this view.
     Waiting(Plan, SeqNo),
-    Rewriting(Plan, JoinHandle<Result<Duration, Fault>>),
+    Rewriting(Plan, Task<Duration>),
     Resting(Instant),
 }
 
@@ -65,30 +64,36 @@ impl Reclaimer {
     /// Moves on if it can, and takes what has been reclaimed off the ledger.
     pub fn poll(
         &mut self,
-        engine: &Arc<Engine>,
+        buffer: &mut Buffer,
         folder: &Folder,
         views: &Views,
         ledger: &mut Ledger,
         dead_rows: &mut DeadRows,
     ) -> Result<(), Fault> {
+        let engine = buffer.engine.clone();
         self.phase = match std::mem::take(&mut self.phase) {
-            Phase::Idle => {
+            Phase::Idle if !buffer.is_flushing() => {
                 dead_rows.forget(engine.expiry.take_dropped_bytes());
-                Plan::new(engine, folder, ledger, dead_rows)
-                    .map_or(Phase::Idle, |plan| Phase::Waiting(plan, views.newest))
+                let Some(plan) = Plan::new(buffer, folder, ledger, dead_rows) else {
+                    return Ok(());
+                };
+                buffer.begin_flush(views.oldest)?;
+                Phase::Flushing(plan)
             }
+            Phase::Flushing(plan) if !buffer.is_flushing() => Phase::Waiting(plan, views.newest),
             Phase::Waiting(plan, view) if view <= views.oldest => {
-                let engine = engine.clone();
-                let thread = thread::Builder::new().name("tidings-reclaim".into());
-                Phase::Rewriting(plan, thread.spawn(move || plan.carry_out(&engine, view))?)
+                let rewrite = move || plan.carry_out(&engine, view);
+                Phase::Rewriting(plan, Task::spawn("tidings-reclaim", rewrite)?)
             }
-            Phase::Rewriting(plan, thread) if thread.is_finished() => {
-                let took = thread.join().unwrap_or(Err(Fault::Poisoned))?;
-                ledger.dead_record_bytes -= plan.record_bytes;
-                ledger.dead_index_entries -= plan.index_entries;
-                dead_rows.forget(plan.row_bytes.max(engine.expiry.take_dropped_bytes()));
-                Phase::Resting(Instant::now() + took * REST_FACTOR)
-            }
+            Phase::Rewriting(plan, mut task) => match task.poll()? {
+                None => Phase::Rewriting(plan, task),
+                Some(took) => {
+                    ledger.dead_record_bytes -= plan.record_bytes;
+                    ledger.dead_index_entries -= plan.index_entries;
+                    dead_rows.forget(plan.row_bytes.max(engine.expiry.take_dropped_bytes()));
+                    Phase::Resting(Instant::now() + took * REST_FACTOR)
+                }
+            },
             Phase::Resting(until) if until <= Instant::now() => Phase::Idle,
             unchanged => unchanged,
         };
@@ -96,29 +101,20 @@ impl Reclaimer {
     }
 }
 
-impl Drop for Reclaimer {
-    fn drop(&mut self) {
-        if let Phase::Rewriting(_, thread) = std::mem::take(&mut self.phase) {
-            let _ = thread.join();
-        }
-    }
-}
-
 impl Plan {
     fn new(
-        engine: &Engine,
+        buffer: &Buffer,
         folder: &Folder,
         ledger: &Ledger,
         dead_rows: &DeadRows,
     ) -> Option<Self> {
-        let (records, index) = (Engine::bytes(&engine.records), Engine::bytes(&engine.index));
-        let entries = engine.index.approximate_len() as u64;
+        let [(_, records), (entries, index), (_, rows)] =
+            Space::ALL.map(|space| buffer.size(space));
         let at_least = |dead: u64, least: u64| if dead >= least { dead } else { 0 };
         let record_bytes =
             at_least(ledger.dead_record_bytes, DEAD_RECORD_BYTES.max(records / DEAD_RECORD_SHARE));
         let index_entries =
             at_least(ledger.dead_index_entries, DEAD_INDEX_ENTRIES.max(entries / DEAD_INDEX_SHARE));
-        let rows = Engine::bytes(&engine.rows);
         let row_bytes = at_least(dead_rows.bytes, DEAD_RECORD_BYTES.max(rows / DEAD_RECORD_SHARE));
         // What lives on is on the disk twice for a moment, and that must not fill it.
         let kept = |all: u64, dead| if dead > 0 { all.saturating_sub(dead) } else { 0 };
@@ -129,15 +125,9 @@ impl Plan {
 
     fn carry_out(self, engine: &Engine, oldest_view: SeqNo) -> Result<Duration, Fault> {
         let start = Instant::now();
-        engine.flush()?;
-        if self.index_entries > 0 {
-            Engine::compact(&engine.index, oldest_view)?;
-        }
-        if self.record_bytes > 0 {
-            Engine::compact(&engine.records, oldest_view)?;
-        }
-        if self.row_bytes > 0 {
-            Engine::compact(&engine.rows, oldest_view)?;
+        let dead = [self.record_bytes, self.index_entries, self.row_bytes];
+        for (space, _) in Space::ALL.into_iter().zip(dead).filter(|&(_, dead)| dead > 0) {
+            engine.rewrite(space, oldest_view)?;
         }
         Ok(start.elapsed())
     }

@@ -1,4 +1,4 @@
-//! The values in fjall.
+//! The stored values.
 
 use std::ops::Deref;
 

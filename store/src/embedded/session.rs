@@ -1,55 +1,66 @@
 //! The writer's work on the database, from opening it until it is closed or fails.
 
 use std::{
-    sync::{Arc, Weak, atomic::Ordering::Relaxed},
+    fs,
+    sync::{Arc, Weak},
     thread,
 };
 
-use fjall::{PersistMode, SeqNo};
+use fjall::SeqNo;
 use prost::Message;
 
 use super::{
     Shared,
+    buffer::Buffer,
     edit::{Batch, Edit},
-    engine::{Engine, Fault, POLL, View},
+    engine::{Engine, Fault, POLL, Write},
     folder::Folder,
     journal::{Appender, DeadRows},
     name,
     reclaim::{Reclaimer, Views},
     record::Ledger,
     sweep::Sweeper,
+    view::View,
     writer::Change,
 };
 
 /// The records in one step of the sweeper, which posts may have to wait for.
-const SWEEP_RECORDS: usize = 128;
+const SWEEP_RECORDS: usize = 256;
 
 /// The most steps that one posted cell causes: expiry or clearing, an early visit, and the purge.
 const SWEEPS_PER_CELL: usize = 3;
 
 pub(super) struct Session {
     shared: Arc<Shared>,
-    engine: Arc<Engine>,
+    buffer: Buffer,
     view: Arc<View>,
     /// Earlier views that reads may still be using, oldest first.
-    old_views: Vec<(SeqNo, Weak<View>)>,
+    old_views: Vec<OldView>,
     ledger: Ledger,
     dead_rows: DeadRows,
     sweeper: Sweeper,
     reclaimer: Reclaimer,
 }
 
+struct OldView {
+    batch: u64,
+    seqno: SeqNo,
+    view: Weak<View>,
+}
+
 impl Session {
     /// The caller shows readers the first view.
     pub fn open(folder: &Folder, shared: Arc<Shared>) -> Result<(Self, Arc<View>), Fault> {
-        let engine = Arc::new(Engine::open(&folder.database(), shared.clock.clone())?);
-        let view = Arc::new(engine.view());
+        fs::create_dir_all(folder.log())?;
+        let engine = Engine::open(&folder.tables(), shared.clock.clone())?;
+        let buffer = Buffer::open(engine, &folder.log())?;
+        let view = Arc::new(buffer.view());
         let session = Self {
             ledger: view.figures(name::LEDGER)?,
             dead_rows: view.figures(name::DEAD_ROWS)?,
             view: view.clone(),
             shared,
-            engine,
+            buffer,
             old_views: Vec::new(),
             sweeper: Sweeper::default(),
             reclaimer: Reclaimer::default(),
@@ -65,28 +76,29 @@ impl Session {
         taken: &mut Vec<bool>,
     ) -> Result<(), Fault> {
         let mut edit = self.edit(&self.view);
-        let mut appender = Appender::new(&self.engine, &self.view);
+        let mut appender = Appender::new(&self.view);
         for change in changes {
             taken.push(match change {
-                Change::Post(post) => {
-                    post.cells.iter().try_for_each(|cell| edit.merge(&post.topic, cell))?;
+                Change::Posts(posts) => {
+                    for post in posts {
+                        post.cells.iter().try_for_each(|cell| edit.merge(&post.topic, cell))?;
+                    }
                     true
                 }
                 Change::Append(append) => appender.offer(append)?,
             });
         }
-        let mut batch = edit.finish(&self.engine)?;
+        let mut batch = edit.finish()?;
         appender.finish(&mut batch.writes, &mut self.dead_rows);
-        self.commit(batch, PersistMode::SyncData)
+        self.commit(batch)
     }
 
     /// Takes one step, large enough to keep up with the `cells` posted since the last.
     pub fn sweep(&mut self, cells: usize) -> Result<(), Fault> {
         let mut edit = self.edit(&self.view);
         self.sweeper.step(&mut edit, SWEEP_RECORDS.max(cells * SWEEPS_PER_CELL))?;
-        let batch = edit.finish(&self.engine)?;
-        // A sweep that a crash undoes is done again.
-        self.commit(batch, PersistMode::Buffer)
+        let batch = edit.finish()?;
+        self.commit(batch)
     }
 
     pub fn is_sweep_behind(&self) -> bool {
@@ -95,41 +107,33 @@ impl Session {
 
     /// Notices failures in the background and gives back space.
     pub fn tidy(&mut self, folder: &Folder) -> Result<(), Fault> {
-        self.engine.check_health()?;
-        self.publish();
-        let newest = self.view.seqno();
-        let oldest = self.old_views.first().map_or(newest, |(seqno, _)| *seqno);
-        self.engine.release(oldest)?;
-        if self.shared.has_scan_crawled.swap(false, Relaxed) {
-            self.engine.shed_old_rows()?;
-        }
+        self.buffer.poll(self.oldest_view())?;
+        self.publish(Vec::new());
+        let (newest, oldest) = (self.view.seqno(), self.oldest_view());
+        self.buffer.engine.release(oldest)?;
         if self.sweeper.is_behind {
             return Ok(());
         }
-        let mut batch = self.edit(&self.view).finish(&self.engine)?;
+        let mut batch = self.edit(&self.view).finish()?;
         let views = Views { newest, oldest };
         self.dead_rows.advance(self.shared.clock.now());
         self.reclaimer.poll(
-            &self.engine,
+            &mut self.buffer,
             folder,
             &views,
             &mut batch.ledger,
             &mut self.dead_rows,
         )?;
         if self.dead_rows != self.view.figures(name::DEAD_ROWS)? {
-            batch.writes.insert(
-                &self.engine.records,
-                name::DEAD_ROWS,
-                self.dead_rows.encode_to_vec(),
-            );
+            batch.writes.push(figures(name::DEAD_ROWS, &self.dead_rows));
         }
-        self.commit(batch, PersistMode::Buffer)
+        self.commit(batch)
     }
 
     /// Waits for the reads under way, as fjall stays locked while any of them holds it. The caller
     /// has taken the readers' view away.
     pub fn close(self) {
-        let engine = self.engine.clone();
+        let engine = self.buffer.engine.clone();
         drop(self);
         while Arc::strong_count(&engine) > 1 {
             thread::sleep(POLL);
@@ -140,38 +144,53 @@ impl Session {
         Edit::new(view, self.ledger, self.shared.clock.now(), self.shared.marker_retention)
     }
 
-    fn commit(&mut self, batch: Batch, mode: PersistMode) -> Result<(), Fault> {
+    fn commit(&mut self, batch: Batch) -> Result<(), Fault> {
         let Batch { mut writes, ledger, first_due } = batch;
         if ledger != self.ledger {
-            writes.insert(&self.engine.records, name::LEDGER, ledger.encode_to_vec());
+            writes.push(figures(name::LEDGER, &ledger));
         }
         if writes.is_empty() {
             return Ok(());
         }
-        self.engine.wait_for_room()?;
-        writes.durability(Some(mode)).commit()?;
+        self.buffer.store(&writes, self.oldest_view())?;
         self.ledger = ledger;
         if let Some(entry) = first_due {
             self.sweeper.notice(entry);
         }
-        self.publish();
+        self.publish(writes);
         Ok(())
     }
 
-    fn publish(&mut self) {
-        let view = Arc::new(self.engine.view());
-        *self.shared.view.write() = Some(view.clone());
-        self.old_views.push((self.view.seqno(), Arc::downgrade(&self.view)));
+    fn publish(&mut self, writes: Vec<Write>) {
+        // Held throughout, so that no read begins on a view whose values are not being kept.
+        let mut shown = self.shared.view.write();
+        *shown = None;
+        self.old_views.retain(|old| old.view.strong_count() > 0);
+        if Arc::strong_count(&self.view) > 1 {
+            let View { batch, .. } = *self.view;
+            let (seqno, view) = (self.view.seqno(), Arc::downgrade(&self.view));
+            self.old_views.push(OldView { batch, seqno, view });
+        }
+        self.buffer.show(writes, self.old_views.last().map(|old| old.batch));
+        let view = shown.insert(Arc::new(self.buffer.view())).clone();
+        drop(shown);
         self.view = view;
-        self.old_views.retain(|(_, view)| view.strong_count() > 0);
     }
+
+    fn oldest_view(&self) -> SeqNo {
+        self.old_views.first().map_or(self.view.seqno(), |old| old.seqno)
+    }
+}
+
+fn figures(name: &[u8], figures: &impl Message) -> Write {
+    Write::record(name, Some(figures.encode_to_vec().into()))
 }
 
 #[cfg(test)]
 mod tests {
     use tidings_proto::{Cell, ManualClock, Micros, link::Post};
 
-    use super::*;
+    use super::{super::engine::Space, *};
 
     const RETENTION: Micros = 1_000_000;
 
@@ -184,13 +203,12 @@ mod tests {
             view: Default::default(),
             fault: Default::default(),
             are_lookups_slow: Default::default(),
-            has_scan_crawled: Default::default(),
         });
         test(&mut Session::open(&Folder::claim(dir.path()).unwrap(), shared).unwrap().0, &clock);
     }
 
     fn write(session: &mut Session, cells: Vec<Cell>) {
-        let post = Change::Post(Arc::new(Post { topic: "t".into(), cells }));
+        let post = Change::Posts(vec![Arc::new(Post { topic: "t".into(), cells })]);
         session.write([post].iter(), &mut Vec::new()).unwrap();
     }
 
@@ -200,8 +218,8 @@ mod tests {
             for ts in 1..100 {
                 write(session, vec![Cell::put("k", "f", "v", ts).expiring(1000 + ts)]);
             }
-            // This counts old versions and removals too.
-            assert_eq!(session.engine.index.approximate_len(), 2);
+            // This counts removals too.
+            assert_eq!(session.buffer.size(Space::Index).0, 2);
         });
     }
 
@@ -216,8 +234,9 @@ mod tests {
                 clock.set(now);
                 (0..10).for_each(|_| session.sweep(0).unwrap());
             }
-            assert!(session.engine.index.is_empty().unwrap());
-            let names: Vec<_> = session.engine.records.iter().map(|r| r.key().unwrap()).collect();
+            assert_eq!(session.view.everything(Space::Index).count(), 0);
+            let records = session.view.everything(Space::Records);
+            let names: Vec<_> = records.map(|record| record.unwrap().0).collect();
             assert_eq!(names, [name::LEDGER]);
         });
     }

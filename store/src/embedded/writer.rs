@@ -47,7 +47,7 @@ pub(super) struct Job {
 }
 
 pub(super) enum Change {
-    Post(Arc<Post>),
+    Posts(Vec<Arc<Post>>),
     Append(Append),
 }
 
@@ -84,7 +84,7 @@ impl Writer {
                 Err(RecvTimeoutError::Disconnected) => return,
             }
             let cells = group.iter().map(|job| match &job.change {
-                Change::Post(post) => post.cells.len(),
+                Change::Posts(posts) => posts.iter().map(|post| post.cells.len()).sum(),
                 Change::Append(_) => 0,
             });
             let cells = cells.sum();
@@ -110,7 +110,7 @@ impl Writer {
             self.attempt(|session, _| {
                 session.write(group.iter().map(|job| &job.change), &mut taken)
             });
-            // The batch may have reached the journal, to be found there on reopening.
+            // The batch may have reached the log, to be found there on reopening.
             self.shared.check_health().map_err(|error| StoreError::Unknown(error.to_string()))
         });
         for (place, job) in group.drain(..).enumerate() {
@@ -140,7 +140,7 @@ impl Writer {
         self.failed_at = Some(Instant::now());
     }
 
-    /// After one failed write fjall refuses all others, until it is opened again.
+    /// After one failed write, only the files say what is stored.
     fn recover(&mut self) {
         let Some(waited) = self.failed_at.map(|at| at.elapsed()) else { return };
         let has_room = self.folder.free_bytes() >= RECOVERY_BYTES;
@@ -188,10 +188,15 @@ fn gather(first: Job, queue: &Receiver<Job>, pace: &mut Pace, group: &mut Vec<Jo
         bytes < GROUP_BYTES
     };
     group.push(first);
-    if take_waiting(group) && pace.should_hold(group.len(), Instant::now()) {
+    if take_waiting(group) && pace.should_hold(posts(group), Instant::now()) {
         std::thread::sleep(HOLD);
         take_waiting(group);
         let span = group.last().map_or(Duration::ZERO, |last| last.queued_at - began);
-        pace.held(group.len(), span, Instant::now());
+        pace.held(posts(group), span, Instant::now());
     }
+}
+
+fn posts(group: &[Job]) -> usize {
+    let count = |job: &Job| if let Change::Posts(posts) = &job.change { posts.len() } else { 1 };
+    group.iter().map(count).sum()
 }

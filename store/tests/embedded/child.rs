@@ -70,7 +70,7 @@ impl Drop for Child {
     }
 }
 
-/// Larger than fjall's journal buffer, so that it takes more than one system call.
+/// Larger than a page, so that it can be torn.
 pub fn numbered_post(number: u64) -> Vec<Cell> {
     let mut rng = fastrand::Rng::with_seed(number);
     let value: String = (0..3000).map(|_| rng.alphanumeric()).collect();

@@ -32,7 +32,7 @@ pub fn the_journal(store: Arc<EmbeddedStore>, clock: Arc<ManualClock>) -> Journa
     Journal { store, clock, name: "journal".into() }
 }
 
-/// Larger than fjall's journal buffer, so that it takes more than one system call.
+/// Larger than a page, so that it can be torn.
 pub fn numbered_entry(number: u64) -> Vec<Row> {
     let mut rng = fastrand::Rng::with_seed(number);
     let filler: Vec<_> = (0..9000).map(|_| rng.u8(..)).collect();
@@ -54,7 +54,7 @@ async fn stored_entries(dir: &Path) -> u64 {
 async fn kill_9_loses_no_acknowledged_entry_and_splits_none() {
     let dir = TempDir::new().unwrap();
     // The longest round goes on past the first flush of a memtable.
-    for entries in [2, 30, 2000, 7] {
+    for entries in [2, 30, 4000, 7] {
         let mut child = Child::start(dir.path());
         let mut replies = vec![child.ask("flood-journal", 0)];
         replies.extend((0..entries).map(|_| child.reply().unwrap()));

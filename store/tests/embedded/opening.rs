@@ -72,9 +72,11 @@ fn a_store_that_lacks_a_part_is_refused_and_left_alone() {
     assert!(refusal(dir.path()).to_string().contains("no store.format"));
     assert!(dir.path().join("cells").exists());
 
-    let dir = closed_store();
-    fs::remove_dir_all(dir.path().join("cells")).unwrap();
-    assert!(refusal(dir.path()).to_string().contains("cells folder is gone"));
+    for part in ["cells", "cells/log", "cells/tables"] {
+        let dir = closed_store();
+        fs::remove_dir_all(dir.path().join(part)).unwrap();
+        assert!(refusal(dir.path()).to_string().contains(&format!("{part} folder is gone")));
+    }
 }
 
 #[tokio::test]

@@ -142,7 +142,6 @@ async fn expired_and_deleted_values_give_their_space_back() {
 
     topics[1].post(&[Cell::delete_topic(2)]).await;
     fixture.subject.clock.set(fixture.subject.in_hours(1));
-    // What remains is the last journal, which fjall keeps until it is full.
     eventually("the space is back", async || disk_bytes(fixture.dir.path()) < written / 4).await;
     assert!(topics[0].live().await.is_empty() && topics[1].live().await == kept);
 }

@@ -1,14 +1,15 @@
 //! An entry on its way to the writer, and the check of its head there.
 
-use std::collections::{HashMap, HashSet};
-
-use fjall::{OwnedWriteBatch, UserKey, UserValue};
+use foldhash::HashMap;
 use tidings_proto::Micros;
 
 use super::{DeadRows, layout};
 use crate::{
     Entry, StoreError,
-    embedded::engine::{Engine, Fault, View},
+    embedded::{
+        engine::{Fault, Write},
+        view::View,
+    },
     journal::value,
 };
 
@@ -16,14 +17,13 @@ use crate::{
 pub struct Append {
     journal: String,
     number: u64,
-    rows: Vec<(UserKey, Option<UserValue>)>,
+    rows: Vec<Write>,
     dead: DeadRows,
     is_unconditional: bool,
 }
 
 /// Adds the appends of one group to its batch.
 pub struct Appender<'a> {
-    engine: &'a Engine,
     view: &'a View,
     /// For each journal, the entries taken so far, in order.
     taken: HashMap<&'a str, Vec<&'a Append>>,
@@ -38,17 +38,17 @@ impl Append {
             layout::check(journal, &row.key.group, &row.key.key)?;
             buffer.clear();
             layout::push_row(&mut buffer, journal, &row.key);
-            let name = UserKey::from(&buffer[..]);
+            let name_bytes = buffer.len();
             let value = row.value.as_ref().map(|value| {
                 value::push(&mut buffer, value, row.expires_at);
-                UserValue::from(&buffer[name.len()..])
+                buffer[name_bytes..].into()
             });
             match (&value, row.expires_at) {
                 (None, _) => dead.add_now(buffer.len()),
                 (Some(_), Some(at)) => dead.add_later(buffer.len(), at, now),
                 (Some(_), None) => {}
             }
-            rows.push((name, value));
+            rows.push(Write::row(&buffer[..name_bytes], value, row.expires_at.is_none()));
         }
         Ok(Self {
             journal: journal.into(),
@@ -65,16 +65,14 @@ impl Append {
     }
 
     pub fn bytes(&self) -> usize {
-        let row = |(name, value): &(UserKey, Option<UserValue>)| {
-            name.len() + value.as_ref().map_or(0, |value| value.len())
-        };
+        let row = |row: &Write| row.key.len() + row.value.as_ref().map_or(0, |value| value.len());
         self.journal.len() + self.rows.iter().map(row).sum::<usize>()
     }
 }
 
 impl<'a> Appender<'a> {
-    pub fn new(engine: &'a Engine, view: &'a View) -> Self {
-        Self { engine, view, taken: HashMap::new() }
+    pub fn new(view: &'a View) -> Self {
+        Self { view, taken: HashMap::default() }
     }
 
     /// Whether the entry follows the head.
@@ -90,25 +88,15 @@ impl<'a> Appender<'a> {
         Ok(follows)
     }
 
-    pub fn finish(self, writes: &mut OwnedWriteBatch, dead: &mut DeadRows) {
-        let keyspace = &self.engine.rows;
+    pub fn finish(self, writes: &mut Vec<Write>, dead: &mut DeadRows) {
         for (journal, taken) in self.taken {
             if let Some(head @ 1..) = taken.iter().map(|append| append.number).max() {
-                writes.insert(keyspace, layout::of_head(journal), layout::head_value(head));
+                let value = Some(layout::head_value(head).into());
+                writes.push(Write::row(&layout::of_head(journal), value, false));
             }
-            // A batch has one sequence number, so it may name a key only once.
-            let mut written = (taken.len() > 1).then(HashSet::<&[u8]>::new);
-            for append in taken.into_iter().rev() {
+            for append in taken {
                 dead.add_all(&append.dead);
-                for (name, value) in &append.rows {
-                    if written.as_mut().is_some_and(|written| !written.insert(name)) {
-                        continue;
-                    }
-                    match value {
-                        Some(value) => writes.insert(keyspace, name.clone(), value.clone()),
-                        None => writes.remove(keyspace, name.clone()),
-                    }
-                }
+                writes.extend_from_slice(&append.rows);
             }
         }
     }

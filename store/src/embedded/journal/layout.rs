@@ -12,7 +12,7 @@ use tidings_proto::Micros;
 use crate::{
     RowKey, StoreError,
     backup::Item,
-    embedded::engine::{Fault, View},
+    embedded::{engine::Fault, view::View},
     journal::value,
 };
 
