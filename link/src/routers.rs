@@ -3,6 +3,7 @@
 mod linking;
 
 use std::{
+    collections::BTreeMap,
     io,
     sync::{Arc, OnceLock, Weak, atomic::AtomicU64},
     time::Duration,
@@ -16,7 +17,7 @@ use tidings_metrics::METRICS;
 use tidings_proto::{
     ClusterStatus, Code, Error,
     link::{
-        Delivery, FromRouter, Operations, Post, Query, Slice, ToRouter, from_router::Body,
+        Delivery, FromRouter, Operations, Post, Posts, Query, Slice, ToRouter, from_router::Body,
         to_router::Call,
     },
 };
@@ -30,6 +31,10 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// How often it asks again meanwhile, since a router may just not have read the list yet.
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The posts that share a call. At either, the rest go in another.
+const CALL_POSTS: usize = 256;
+const CALL_BYTES: usize = 256 << 10;
 
 /// Why a process ends: nothing that it holds in memory is true of the new store.
 pub const NEW_GENERATION: &str =
@@ -112,14 +117,17 @@ impl Routers {
 
     /// Succeeds once every post is stored. After an error, any of them may be.
     pub async fn post(&self, posts: impl IntoIterator<Item = Post>) -> Result<(), Error> {
-        let write = |post: Post| async move {
-            self.call_owner(&post.topic, Call::Write(post.encode_to_vec().into())).await
-        };
-        let mut writes: FuturesUnordered<_> = posts.into_iter().map(write).collect();
-        while let Some(result) = writes.next().await {
-            result?;
+        let view = self.view();
+        let mut by_owners = BTreeMap::<_, Vec<Parcel>>::new();
+        for post in posts {
+            let mut owners = view.ring.owners(&post.topic);
+            let parcels = by_owners.entry([owners.next(), owners.next()]).or_default();
+            if parcels.last().is_none_or(Parcel::is_full) {
+                parcels.push(Parcel::default());
+            }
+            parcels.last_mut().expect("there is one").add(post);
         }
-        Ok(())
+        all(by_owners.into_values().flatten().map(|parcel| self.write(&view, parcel))).await
     }
 
     pub async fn read(&self, query: Query) -> Result<Slice, Error> {
@@ -153,27 +161,33 @@ impl Routers {
         Err(error)
     }
 
+    async fn write(&self, view: &View, Parcel { topics, posts, .. }: Parcel) -> Result<(), Error> {
+        let call = |posts| Call::Write(Posts { posts });
+        if posts.len() > 1 {
+            match try_owners(view, &topics[0], &call(posts.clone())).await {
+                Ok(_) => return Ok(()),
+                Err(Some(Failure::Error(error))) => return Err(error),
+                // The list is changing, after which these topics may not have the same routers.
+                Err(_) => {}
+            }
+        }
+        let write = |(topic, post): (String, Bytes)| async move {
+            self.call_owner(&topic, call(vec![post])).await.map(drop)
+        };
+        all(topics.into_iter().zip(posts).map(write)).await
+    }
+
     async fn call_owner(&self, topic: &str, call: Call) -> Result<Body, Error> {
         let mut deadline = None;
         loop {
             let view = self.view();
-            let (mut failed, mut absent) = (None, None);
-            for link in view.owners(topic) {
-                match link.call(call.clone()).await {
-                    Ok(body) => {
-                        if !view.is_primary(topic, link) {
-                            METRICS.failovers_total.inc();
-                        }
-                        return Ok(body);
-                    }
-                    Err(Failure::Error(error)) if !error.is_retryable() => return Err(error),
-                    Err(Failure::Error(error)) => failed = Some(error),
-                    Err(Failure::Absent(reason)) => absent = Some(reason),
-                }
-            }
-            if let Some(error) = failed {
-                return Err(error);
-            } else if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) {
+            let absent = match try_owners(&view, topic, &call).await {
+                Ok(body) => return Ok(body),
+                Err(Some(Failure::Error(error))) => return Err(error),
+                Err(Some(Failure::Absent(reason))) => Some(reason),
+                Err(None) => None,
+            };
+            if Instant::now() >= *deadline.get_or_insert_with(|| Instant::now() + PATIENCE) {
                 let no_link = || unreachable(&view, Some(topic));
                 return Err(absent.map_or_else(no_link, Error::unavailable));
             }
@@ -181,6 +195,56 @@ impl Routers {
             let _ = timeout(RETRY_INTERVAL, views.wait_for(|now| !Arc::ptr_eq(now, &view))).await;
         }
     }
+}
+
+/// Posts that have the same routers.
+#[derive(Default)]
+struct Parcel {
+    topics: Vec<String>,
+    posts: Vec<Bytes>,
+    bytes: usize,
+}
+
+impl Parcel {
+    fn add(&mut self, post: Post) {
+        let encoded = post.encode_to_vec();
+        self.bytes += encoded.len();
+        self.posts.push(encoded.into());
+        self.topics.push(post.topic);
+    }
+
+    fn is_full(&self) -> bool {
+        self.posts.len() >= CALL_POSTS || self.bytes >= CALL_BYTES
+    }
+}
+
+async fn all(
+    calls: impl Iterator<Item = impl Future<Output = Result<(), Error>>>,
+) -> Result<(), Error> {
+    let mut calls: FuturesUnordered<_> = calls.collect();
+    while calls.next().await.transpose()?.is_some() {}
+    Ok(())
+}
+
+/// An error from one router outranks the other's absence. There is neither if none is linked.
+async fn try_owners(view: &View, topic: &str, call: &Call) -> Result<Body, Option<Failure>> {
+    let (mut failed, mut absent) = (None, None);
+    for link in view.owners(topic) {
+        match link.call(call.clone()).await {
+            Ok(body) => {
+                if !view.is_primary(topic, link) {
+                    METRICS.failovers_total.inc();
+                }
+                return Ok(body);
+            }
+            Err(Failure::Error(error)) if !error.is_retryable() => {
+                return Err(Some(Failure::Error(error)));
+            }
+            Err(failure @ Failure::Error(_)) => failed = Some(failure),
+            Err(failure @ Failure::Absent(_)) => absent = Some(failure),
+        }
+    }
+    Err(failed.or(absent))
 }
 
 /// Names the topic's own routers if others do answer, so that it sends nobody after the wrong one.

@@ -11,6 +11,7 @@ pub mod json;
 pub mod limits;
 mod pace;
 pub mod replica;
+pub mod resume;
 
 pub use clock::{Clock, ManualClock, Micros, Stamper, SystemClock, micros};
 pub use event::{check_name, group_by_topic, namespace};

@@ -10,7 +10,7 @@ use std::{
     net::IpAddr,
     pin::{Pin, pin},
     sync::Arc,
-    task::{Context, Poll},
+    task::{Context, Poll, Waker},
     time::Duration,
 };
 
@@ -90,6 +90,9 @@ struct Connection<'a, T> {
     jobs: FuturesUnordered<BoxFuture<'static, Frame>>,
     /// The size of the commands started since no job was under way.
     job_bytes: usize,
+    /// Given to the input, the timer and the jobs, so that a delivery need not look at them.
+    stir: Waker,
+    has_more_input: bool,
     pulse: Pulse,
     timer: Pin<&'a mut Sleep>,
 }
@@ -101,9 +104,17 @@ pub(crate) async fn serve(proxy: &Arc<Proxy>, transport: &mut impl Transport, fr
         Ok(session) => {
             let pulse = Pulse::new(proxy.settings.heartbeat, Instant::now());
             let timer = pin!(sleep(Duration::ZERO));
-            let (outbox, jobs) = (&*outbox, FuturesUnordered::new());
-            let mut connection =
-                Connection { transport, outbox, session, jobs, job_bytes: 0, pulse, timer };
+            let mut connection = Connection {
+                transport,
+                outbox: &outbox,
+                session,
+                jobs: FuturesUnordered::new(),
+                job_bytes: 0,
+                stir: outbox.clone().into(),
+                has_more_input: true,
+                pulse,
+                timer,
+            };
             poll_fn(|cx| connection.work(cx).err().map_or(Poll::Pending, Poll::Ready)).await
         }
         Err(end) => end,
@@ -151,24 +162,31 @@ impl<T: Transport> Connection<'_, T> {
     /// Does all that can be done now, after which the task will be woken for more.
     fn work(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
         loop {
-            while self.timer.as_mut().poll(cx).is_ready() {
-                self.check_time()?;
+            if self.outbox.take_stir() || self.has_more_input {
+                self.attend(&mut Context::from_waker(&self.stir.clone()))?;
             }
-            // Its error waits until the posts that came before it have been started.
-            let input = self.take_input(cx);
-            while !self.jobs.is_empty()
-                && let Poll::Ready(Some(reply)) = self.jobs.poll_next_unpin(cx)
-            {
-                self.outbox.push(reply);
-            }
-            let has_more_input = input?;
             self.outbox.watch(cx.waker())?;
             self.session.review_rights()?;
             self.send_output(cx)?;
-            if !(has_more_input && self.wants_input()) {
+            if !(self.has_more_input && self.wants_input()) {
                 return Ok(());
             }
         }
+    }
+
+    fn attend(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+        while self.timer.as_mut().poll(cx).is_ready() {
+            self.check_time()?;
+        }
+        // Its error waits until the posts that came before it have been started.
+        let input = self.take_input(cx);
+        while !self.jobs.is_empty()
+            && let Poll::Ready(Some(reply)) = self.jobs.poll_next_unpin(cx)
+        {
+            self.outbox.push(reply);
+        }
+        self.has_more_input = input?;
+        Ok(())
     }
 
     fn check_time(&mut self) -> Result<(), End> {

@@ -111,7 +111,8 @@ impl Proxy {
 
     fn http_server(&self) -> auto::Builder<TokioExecutor> {
         let mut server = auto::Builder::new(TokioExecutor::new());
-        server.http1().max_buf_size(HEADER_BYTES as usize);
+        // Nothing here is cached, and a date would be a fifth of the answer to an upgrade.
+        server.http1().max_buf_size(HEADER_BYTES as usize).auto_date_header(false);
         server
             .http2()
             .timer(TokioTimer::new())

@@ -7,7 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering},
     },
-    task::Waker,
+    task::{Wake, Waker},
 };
 
 use parking_lot::{Mutex, MutexGuard};
@@ -26,6 +26,8 @@ pub(crate) struct Outbox {
     limit_bytes: usize,
     /// A topic that grants this client access has changed.
     is_alerted: AtomicBool,
+    /// The connection has been woken through this, for something other than frames to send.
+    is_stirred: AtomicBool,
     queue: Mutex<Queue>,
 }
 
@@ -51,7 +53,8 @@ pub(crate) enum Next {
 
 impl Outbox {
     pub fn new(format: Format, limit_bytes: usize) -> Arc<Self> {
-        Arc::new(Self { format, limit_bytes, is_alerted: false.into(), queue: Mutex::default() })
+        let (is_alerted, is_stirred) = Default::default();
+        Arc::new(Self { format, limit_bytes, is_alerted, is_stirred, queue: Mutex::default() })
     }
 
     pub fn format(&self) -> Format {
@@ -107,6 +110,10 @@ impl Outbox {
         self.is_alerted.load(Ordering::Relaxed) && self.is_alerted.swap(false, Ordering::Acquire)
     }
 
+    pub fn take_stir(&self) -> bool {
+        self.is_stirred.load(Ordering::Relaxed) && self.is_stirred.swap(false, Ordering::Acquire)
+    }
+
     pub fn close(&self, reason: Error) {
         let mut queue = self.queue.lock();
         queue.closing = Some(Box::new(reason));
@@ -118,6 +125,9 @@ impl Outbox {
         let mut queue = self.queue.lock();
         if queue.waker.is_none() {
             queue.waker = Some(waker.clone());
+        }
+        if self.is_stirred.load(Ordering::Relaxed) {
+            waker.wake_by_ref();
         }
         queue.closing.take().map_or(Ok(()), |reason| Err(*reason))
     }
@@ -145,6 +155,17 @@ impl Outbox {
         let mut queue = self.queue.lock();
         queue.frames.shrink_to(4);
         queue.owing.shrink_to_fit();
+    }
+}
+
+impl Wake for Outbox {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        self.is_stirred.store(true, Ordering::Release);
+        wake(self.queue.lock());
     }
 }
 

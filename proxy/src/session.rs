@@ -1,5 +1,6 @@
 //! One client's commands, whatever the transport. Replies go to its outbox.
 
+mod resumption;
 mod subscriptions;
 mod watches;
 
@@ -13,7 +14,7 @@ use tidings_proto::{
 };
 use tokio::time::{Instant, timeout};
 
-use self::{subscriptions::Subscriptions, watches::Watches};
+use self::{resumption::Resumption, subscriptions::Subscriptions, watches::Watches};
 use crate::{
     Player, Proxy,
     connections::stopping,
@@ -40,6 +41,7 @@ pub(crate) struct Session {
     caller: Caller,
     watches: Watches,
     subscriptions: Subscriptions,
+    resumption: Option<Box<Resumption>>,
 }
 
 impl Session {
@@ -80,8 +82,9 @@ impl Session {
         let watches = watches.map_err(refused)?;
         let seat = proxy.connections.add(outbox.clone()).map_err(refused)?;
         player.arrive();
-        let subscriptions = Subscriptions::default();
-        let mut session = Self { proxy, outbox, seat, player, caller, watches, subscriptions };
+        let (subscriptions, resumption) = Default::default();
+        let mut session =
+            Self { proxy, outbox, seat, player, caller, watches, subscriptions, resumption };
         let connected = Connected {
             player: session.player.id().to_owned(),
             expires_in_ms: millis(session.token_life()),
@@ -113,10 +116,11 @@ impl Session {
 
     /// Call this whenever the connection wakes, before it sends. An error closes the connection.
     pub fn review_rights(&mut self) -> Result<(), Error> {
-        if self.outbox.take_alert()
-            && self.watches.review(&self.proxy, &self.outbox, &mut *self.player)?
-        {
-            self.match_rights(BTreeMap::new());
+        if self.outbox.take_alert() {
+            if self.watches.review(&self.proxy, &self.outbox, &mut *self.player)? {
+                self.match_rights(BTreeMap::new());
+            }
+            self.answer_resume_if_loaded();
         }
         Ok(())
     }
@@ -151,6 +155,7 @@ impl Session {
             Command::Renew(renew) => self.renew(&renew.token)?,
             Command::Subscribe(subscribe) => return self.subscribe(id, subscribe).map(|()| None),
             Command::Follow(follow) => return self.follow(id, follow).map(|()| None),
+            Command::Resume(resume) => return self.resume(id, &resume).map(|()| None),
             Command::Unsubscribe(unsubscribe) => {
                 check_name("topic", &unsubscribe.topic, &self.proxy.limits)?;
                 self.withdraw(&unsubscribe.topic);

@@ -128,6 +128,22 @@ impl State {
         Ok(slot)
     }
 
+    /// For a client that has been told that it holds the topic as of `seq`.
+    pub fn resume(&mut self, outbox: Arc<Outbox>, seq: u64) -> Slot {
+        self.audience.add_at(outbox, seq, &mut self.feed)
+    }
+
+    /// Whether its first read is still to succeed or fail.
+    pub fn is_loading(&self) -> bool {
+        self.feed.replica.version().is_none() && !self.is_cut_off && self.feed.refusal.is_none()
+    }
+
+    /// Its version and `seq`, if it is loaded and fresh.
+    pub fn fresh_position(&self) -> Option<(String, u64)> {
+        let version = self.feed.replica.version().filter(|_| !self.feed.is_stale())?;
+        Some((version.to_string(), self.feed.seq))
+    }
+
     /// Returns the id of the `subscribe` command if that has not been answered.
     pub fn unsubscribe(&mut self, slot: Slot) -> Option<u32> {
         let unanswered = self.audience.remove(slot);
@@ -274,6 +290,7 @@ impl State {
         self.feed.replica.abandon_read();
         (self.disturbed, self.is_cut_off) = (true, true);
         self.set_stale(true);
+        self.audience.alert_watchers();
     }
 
     pub fn end_refresh(&mut self) {

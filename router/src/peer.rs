@@ -77,7 +77,7 @@ impl Router {
         while receiver.receive(&mut batch).await {
             for ToRouter { id, call } in batch.drain(..) {
                 match call {
-                    Some(Call::Write(post)) => self.write(peer, id, post),
+                    Some(Call::Write(call)) => self.write(peer, id, call.posts),
                     Some(Call::Read(query)) => {
                         match journal_of(&query.topic).map(Cow::into_owned) {
                             Some(journal) => self.view(&journal, peer, id, query),

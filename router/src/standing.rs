@@ -17,7 +17,7 @@ pub(crate) struct Standing {
     pub status: ClusterStatus,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Part {
     Primary,
     Backup,

@@ -9,18 +9,20 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use parking_lot::Mutex;
 use prost::Message;
 use tidings_metrics::{Budget, METRICS, StoreCall};
 use tidings_proto::{
     Error,
-    link::{Done, Post, from_router::Body},
+    link::{Done, Post, Refused, from_router::Body},
 };
 use tidings_store::StoreError;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Router, peer::Peer};
+use crate::{Router, peer::Peer, standing::Part};
 
-/// What a write counts for beyond its own bytes: its task and its decoded form.
+/// What a write counts for beyond its own bytes: its decoded form, and its place in each queue.
 const WRITE_OVERHEAD_BYTES: usize = 512;
 
 /// Writes of unknown result that are retried at once, so that a sick store is not buried.
@@ -66,57 +68,78 @@ impl Writes {
 }
 
 impl Router {
-    pub(crate) fn write(self: &Arc<Self>, peer: &Peer, id: u64, encoded: Bytes) {
-        let permit = match self.writes.take_room(encoded.len()) {
-            Ok(permit) => permit,
+    pub(crate) fn write(self: &Arc<Self>, peer: &Peer, id: u64, encoded: Vec<Bytes>) {
+        let bytes = encoded.iter().map(|post| post.len() + WRITE_OVERHEAD_BYTES).sum::<usize>();
+        let room = match self.writes.take_room(bytes.saturating_sub(WRITE_OVERHEAD_BYTES)) {
+            Ok(room) => room,
             Err(error) => return peer.reply(id, Body::Error(error)),
         };
-        let post = match Post::decode(&encoded[..]) {
-            Ok(post) => Arc::new(post),
+        let posts = encoded.iter().map(|post| Post::decode(&post[..]).map(Arc::new));
+        let posts = match posts.collect::<Result<Vec<_>, _>>() {
+            Ok(posts) => posts,
             Err(error) => return peer.reply(id, Body::Error(Error::invalid(error.to_string()))),
         };
-        if let Err(reason) = self.standing.borrow().admit(&post.topic) {
+        let standing = self.standing.borrow();
+        if let Err(reason) = posts.iter().try_for_each(|post| standing.admit(&post.topic)) {
             return peer.refuse(id, reason);
         }
-        let (router, peer) = (self.clone(), peer.clone());
+        drop(standing);
+        let (router, reply) = (self.clone(), Reply(Mutex::new(Some((peer.clone(), id)))));
         self.spawn(async move {
-            router.store_then_fan_out(&peer, id, post, &encoded).await;
-            drop(permit);
+            let together = if router.store.shares_writes() { posts.len().max(1) } else { 1 };
+            let groups = posts.chunks(together).zip(encoded.chunks(together));
+            let write = |(posts, encoded)| router.store_then_fan_out(posts, encoded, &reply);
+            let mut writes: FuturesUnordered<_> = groups.map(write).collect();
+            while writes.next().await.is_some() {}
+            reply.send(Body::Done(Done {}));
+            drop(room);
         });
     }
 
-    async fn store_then_fan_out(&self, peer: &Peer, id: u64, post: Arc<Post>, encoded: &Bytes) {
-        let Err(error) = StoreCall::Write.measure(self.store.write(post.clone())).await else {
-            return match self.fan_out(&post.topic, encoded) {
-                Ok(()) => peer.reply(id, Body::Done(Done {})),
-                Err(reason) => peer.refuse(id, reason),
-            };
-        };
-        peer.reply(id, Body::Error(Error::unavailable(format!("the store failed: {error}"))));
-        if let StoreError::Unknown(_) = error {
-            // It may be in the store, so subscribers must get it even if the caller gives up.
-            Box::pin(self.write_until_stored(&post)).await;
-            let _ = self.fan_out(&post.topic, encoded);
+    /// It replies only to a failure.
+    async fn store_then_fan_out(&self, posts: &[Arc<Post>], encoded: &[Bytes], reply: &Reply) {
+        if let Err(error) = StoreCall::Write.measure(self.store.write_together(posts)).await {
+            reply.send(Body::Error(Error::unavailable(format!("the store failed: {error}"))));
+            let StoreError::Unknown(_) = error else { return };
+            // They may be in the store, so subscribers must get them even if the caller gives up.
+            Box::pin(self.write_until_stored(posts)).await;
+        }
+        if let Err(reason) = self.fan_out(posts, encoded) {
+            reply.send(Body::Refused(Refused { reason: reason.into() }));
         }
     }
 
-    async fn write_until_stored(&self, post: &Arc<Post>) {
+    async fn write_until_stored(&self, posts: &[Arc<Post>]) {
         loop {
             let _slot = self.writes.retries.acquire().await;
-            if StoreCall::Write.measure(self.store.write(post.clone())).await.is_ok() {
+            if StoreCall::Write.measure(self.store.write_together(posts)).await.is_ok() {
                 return;
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
         }
     }
 
-    /// Says whether the post may be acknowledged: the lease or the topic may have gone meanwhile.
-    fn fan_out(&self, topic: &str, encoded: &Bytes) -> Result<(), &'static str> {
-        self.writes.stored.fetch_add(1, Ordering::Relaxed);
-        METRICS.posts_total.inc();
-        let standing = self.standing.borrow();
-        let part = standing.part_in(topic);
-        self.followers.deliver(topic, || encoded.clone(), part);
-        standing.vouch(part)
+    /// Says whether the posts may be acknowledged: the lease or a topic may have gone meanwhile.
+    fn fan_out(&self, posts: &[Arc<Post>], encoded: &[Bytes]) -> Result<(), &'static str> {
+        self.writes.stored.fetch_add(posts.len() as u64, Ordering::Relaxed);
+        METRICS.posts_total.inc_by(posts.len() as u64);
+        let (standing, mut weakest) = (self.standing.borrow(), Part::Primary);
+        for (post, encoded) in posts.iter().zip(encoded) {
+            let part = standing.part_in(&post.topic);
+            self.followers.deliver(&post.topic, || encoded.clone(), part);
+            weakest = weakest.max(part);
+        }
+        standing.vouch(weakest)
+    }
+}
+
+/// Only the first is sent.
+struct Reply(Mutex<Option<(Peer, u64)>>);
+
+impl Reply {
+    fn send(&self, body: Body) {
+        if let Some((peer, id)) = self.0.lock().take() {
+            peer.reply(id, body);
+        }
     }
 }

@@ -75,7 +75,7 @@ impl Default for PublisherOptions {
         Self {
             limits: Limits::default(),
             requests: 4,
-            linger: Duration::from_millis(2),
+            linger: Duration::from_millis(5),
             buffer_bytes: 64 << 20,
             deadline: Duration::from_secs(60),
         }

@@ -17,6 +17,8 @@ pub(super) struct Subscriptions {
     by_topic: BTreeMap<Arc<str>, Subscription>,
     /// Whether the automatic ones have begun.
     pub is_following: bool,
+    /// If so, some automatic ones may be here before they have begun.
+    pub has_resumed: bool,
     /// Followed topics whose subscription has ended. They are not begun again unasked.
     declined: BTreeSet<Arc<str>>,
 }
@@ -55,6 +57,26 @@ impl Session {
             let replaced = Error::unavailable("a later command for this topic took its place");
             self.reply(id, Err(replaced));
         }
+        if let Some(resumption) = &mut self.resumption {
+            resumption.leave_out(name);
+            self.answer_resume_if_loaded();
+        }
+    }
+
+    pub(super) fn is_subscribed(&self, name: &str) -> bool {
+        self.subscriptions.by_topic.contains_key(name)
+    }
+
+    pub(super) fn room_for_subscriptions(&self) -> usize {
+        self.proxy.limits.subscriptions.saturating_sub(self.subscriptions.by_topic.len())
+    }
+
+    /// The client holds the topic as of `seq`, and something else keeps it open meanwhile.
+    pub(super) fn add_resumed(&mut self, topic: Arc<Topic>, seq: u64, is_asked_for: bool) {
+        let (name, slot) = (topic.name.clone(), topic.lock().resume(self.outbox.clone(), seq));
+        let is_followed = self.subscriptions.declined.remove(&name) || !is_asked_for;
+        let subscription = Subscription { topic, slot, is_asked_for, is_followed };
+        self.subscriptions.by_topic.insert(name, subscription);
     }
 
     pub(super) fn follow(&mut self, id: u32, Follow { topics }: Follow) -> Result<(), Error> {
@@ -65,6 +87,13 @@ impl Session {
         let (kept, dropped): (Vec<_>, Vec<_>) =
             topics.into_iter().partition(|copy| followed.contains(&copy.topic));
         let dropped = dropped.into_iter().map(|copy| copy.topic).collect();
+        for copy in &kept {
+            // The client has found that it was resumed by mistake.
+            if self.subscriptions.by_topic.get(&*copy.topic).is_some_and(|old| !old.is_asked_for) {
+                self.remove(&copy.topic);
+                self.subscriptions.declined.remove(&*copy.topic);
+            }
+        }
         self.reply(id, Ok(Body::Followed(Followed { dropped })));
         self.begin_following(kept);
         Ok(())
@@ -77,8 +106,11 @@ impl Session {
 
     /// Ends what the player may no longer read or no longer follows, and begins what is new.
     pub(super) fn match_rights(&mut self, mut versions: BTreeMap<String, String>) {
-        let Subscriptions { by_topic, is_following, declined } = &mut self.subscriptions;
-        let mut followed = if *is_following { self.player.followed() } else { BTreeSet::new() };
+        let Subscriptions { by_topic, is_following, has_resumed, declined } =
+            &mut self.subscriptions;
+        let is_following = *is_following;
+        let mut followed =
+            if is_following || *has_resumed { self.player.followed() } else { BTreeSet::new() };
         declined.retain(|name| followed.remove(&**name));
         let mut ended = Vec::new();
         for (name, subscription) in by_topic {
@@ -95,7 +127,7 @@ impl Session {
         for (name, error) in ended {
             self.end_subscription(&name, error);
         }
-        for name in followed {
+        for name in followed.into_iter().filter(|_| is_following) {
             let version = versions.remove(&name).unwrap_or_default();
             if let Err(error) = self.add(&name, Request { id: None, version }) {
                 self.end_subscription(&name, error);
@@ -106,7 +138,7 @@ impl Session {
 
     fn add(&mut self, name: &str, request: Request) -> Result<(), Error> {
         let limit = self.proxy.limits.subscriptions;
-        if self.subscriptions.by_topic.len() >= limit {
+        if self.room_for_subscriptions() == 0 {
             return Err(Error::limit(format!("a connection may have {limit} subscriptions")));
         }
         let (is_asked_for, window) = (request.id.is_some(), self.proxy.rules.window(name));

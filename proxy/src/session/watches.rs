@@ -13,8 +13,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Watches(Vec<Watch>);
 
-struct Watch {
-    topic: Arc<Topic>,
+pub(super) struct Watch {
+    pub topic: Arc<Topic>,
     slot: Slot,
     /// The `seq` that the player last observed.
     seen: Option<u64>,
@@ -79,14 +79,19 @@ impl Watches {
         self.0.retain(|watch| wanted.iter().any(|name| **name == *watch.topic.name));
         for name in wanted {
             if self.0.iter().all(|watch| *watch.topic.name != *name) {
-                let window = proxy.rules.window(&name);
-                let (topic, slot) =
-                    proxy.topics.join(&name, window, |state| state.watch(outbox))?;
                 self.0.reserve_exact(1);
-                self.0.push(Watch { topic, slot, seen: None });
+                self.0.push(Watch::begin(proxy, outbox, &name)?);
             }
         }
         Ok(())
+    }
+}
+
+impl Watch {
+    pub fn begin(proxy: &Proxy, outbox: &Arc<Outbox>, name: &str) -> Result<Self, Error> {
+        let window = proxy.rules.window(name);
+        let (topic, slot) = proxy.topics.join(name, window, |state| state.watch(outbox))?;
+        Ok(Self { topic, slot, seen: None })
     }
 }
 

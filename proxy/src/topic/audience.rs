@@ -64,6 +64,15 @@ impl Audience {
             version,
             read,
         }));
+        self.insert(outbox, progress, feed)
+    }
+
+    pub fn add_at(&mut self, outbox: Arc<Outbox>, seq: u64, feed: &mut Feed) -> Slot {
+        let progress = if seq == feed.seq { Progress::Current } else { Progress::Behind(seq) };
+        self.insert(outbox, progress, feed)
+    }
+
+    fn insert(&mut self, outbox: Arc<Outbox>, progress: Progress, feed: &mut Feed) -> Slot {
         let mut subscriber = Subscriber { outbox, progress, is_parked: false, told_stale: false };
         subscriber.serve(feed, &self.topic);
         METRICS.subscriptions.inc();
@@ -131,7 +140,7 @@ impl Audience {
         subscriber.serve(feed, &self.topic);
     }
 
-    fn alert_watchers(&self) {
+    pub fn alert_watchers(&self) {
         self.watchers.iter().for_each(|(_, outbox)| outbox.alert());
     }
 }

@@ -262,6 +262,7 @@ impl Session {
         let events = &mut self.events;
         match body {
             Body::Subscribed(reply) => self.topics.subscribed(id, reply.catch_up, events),
+            Body::Resumed(reply) => self.topics.resumed(id, Some(reply), events),
             Body::Snapshot(snapshot) => self.topics.snapshot(snapshot, events),
             Body::Update(update) => self.topics.update(update, events),
             Body::Stale(stale) => self.topics.set_stale(&stale.topic, true, events),

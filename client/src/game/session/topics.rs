@@ -1,5 +1,7 @@
 //! The topics that a client follows, and where each stands with the server.
 
+mod resuming;
+
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
@@ -11,6 +13,7 @@ use tidings_proto::{
 };
 use tokio::time::Instant;
 
+use self::resuming::Resuming;
 use super::{Reply, queue::EventQueue};
 use crate::{Changes, ClientEvent, Hole, TopicCopy, backoff::Backoff};
 
@@ -27,6 +30,7 @@ pub(super) struct Topics {
     /// This connection's automatic subscriptions wait for `follow`.
     owes_follow: bool,
     follow_id: Option<u32>,
+    resuming: Resuming,
 }
 
 #[derive(Default)]
@@ -50,6 +54,7 @@ enum Step {
     #[default]
     Unsent,
     Asked(u32),
+    Resuming,
     /// The server is to say whether it still follows the topic for this player.
     Offered,
     /// `owed` counts the frames still needed to catch up.
@@ -71,6 +76,7 @@ impl Topics {
             asked: HashMap::new(),
             owes_follow: false,
             follow_id: None,
+            resuming: Resuming::No,
         }
     }
 
@@ -125,7 +131,9 @@ impl Topics {
     }
 
     pub fn poll_transmit(&mut self, id: u32) -> Option<Command> {
-        if let Some(topic) = self.to_unsubscribe.pop_first() {
+        if let Some(resume) = self.resume_if_due(id) {
+            return Some(resume);
+        } else if let Some(topic) = self.to_unsubscribe.pop_first() {
             return Some(Command::Unsubscribe(Unsubscribe { topic }));
         }
         let Some(name) = self.to_subscribe.pop_first() else { return self.follow(id) };
@@ -135,7 +143,7 @@ impl Topics {
         }
         topic.known_to_server = true;
         self.asked.insert(id, name.clone());
-        let version = topic.copy.as_ref().map_or("", TopicCopy::version).to_owned();
+        let version = topic.version().to_owned();
         Some(Command::Subscribe(Subscribe { topic: name, version }))
     }
 
@@ -223,6 +231,7 @@ impl Topics {
     }
 
     pub fn refused(&mut self, id: u32, error: &Error, now: Instant, events: &mut EventQueue) {
+        self.resumed(id, None, events);
         if let Some(name) = self.asked.remove(&id) {
             self.retry_or_end(name, error.clone(), now, events);
         } else if self.follow_id.take_if(|sent| *sent == id).is_some() {
@@ -248,6 +257,7 @@ impl Topics {
 
     pub fn connection_lost(&mut self, events: &mut EventQueue) {
         self.forget_connection();
+        self.resuming = Resuming::Due;
         for (name, topic) in &mut self.topics {
             topic.step = if topic.is_asked_for { Step::Unsent } else { Step::Offered };
             topic.known_to_server = false;
@@ -263,7 +273,7 @@ impl Topics {
     }
 
     fn follow(&mut self, id: u32) -> Option<Command> {
-        mem::take(&mut self.owes_follow).then(|| {
+        (matches!(self.resuming, Resuming::No) && mem::take(&mut self.owes_follow)).then(|| {
             self.follow_id = Some(id);
             for topic in self.topics.values_mut() {
                 topic.known_to_server |= matches!(topic.step, Step::Offered);
@@ -274,10 +284,8 @@ impl Topics {
 
     fn offered(&self) -> impl Iterator<Item = Subscribe> {
         let offered = self.topics.iter().filter(|(_, topic)| matches!(topic.step, Step::Offered));
-        offered.map(|(name, topic)| Subscribe {
-            topic: name.clone(),
-            version: topic.copy.as_ref().map_or("", TopicCopy::version).into(),
-        })
+        offered
+            .map(|(name, topic)| Subscribe { topic: name.clone(), version: topic.version().into() })
     }
 
     fn forget_connection(&mut self) {
@@ -327,6 +335,10 @@ struct Removed {
 }
 
 impl Topic {
+    fn version(&self) -> &str {
+        self.copy.as_ref().map_or("", TopicCopy::version)
+    }
+
     fn begin(&mut self, name: &str, catch_up: u32, events: &mut EventQueue) {
         let owed = if self.copy.is_some() { catch_up } else { 1 };
         (self.step, self.stale_on_server) = (Step::Following { owed, seq: None }, false);
