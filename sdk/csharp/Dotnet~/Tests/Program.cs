@@ -1,5 +1,6 @@
 using System;
 using System.Globalization;
+using System.Linq;
 using System.Reflection;
 
 namespace Tidings.Tests
@@ -21,7 +22,8 @@ namespace Tidings.Tests
         static int RunTests()
         {
             int failures = 0;
-            foreach (MethodInfo test in typeof(UnitTests).GetMethods(BindingFlags.Public | BindingFlags.Static))
+            Type[] suites = { typeof(UnitTests), typeof(ResumeTests) };
+            foreach (MethodInfo test in suites.SelectMany(suite => suite.GetMethods(BindingFlags.Public | BindingFlags.Static)))
             {
                 try
                 {

@@ -7,6 +7,7 @@ namespace Tidings
     {
         Unsent,
         Asked,
+        Resuming,
 
         /// <summary>The server is to say whether it still follows the topic for this player.</summary>
         Offered,

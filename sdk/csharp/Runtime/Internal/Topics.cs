@@ -24,6 +24,10 @@ namespace Tidings
         bool owesFollow;
         int followId;
 
+        // "resume" is a connection's first command about topics, and "follow" waits for its reply.
+        bool mayResume;
+        Resumption resumption;
+
         public Topics(ClientOptions options, ClientEvents events)
         {
             this.events = events;
@@ -70,6 +74,7 @@ namespace Tidings
 
         public string NextFrame(int id)
         {
+            if (mayResume && BeginResuming(id)) return Session.Frame(id, "resume", resumption.Pack());
             if (toUnsubscribe.Count > 0) return Session.Frame(id, "unsubscribe", new Json { { "topic", TakeFirst(toUnsubscribe) } });
             if (toSubscribe.Count > 0)
             {
@@ -80,7 +85,7 @@ namespace Tidings
                 topic.Step = Step.Asked;
                 return Session.Frame(id, "subscribe", topic.Offer());
             }
-            if (!owesFollow) return null;
+            if (!owesFollow || resumption != null) return null;
             owesFollow = false;
             followId = id;
             return Session.Frame(id, "follow", new Json { { "topics", Offered.ConvertAll(topic => topic.Offer()) } });
@@ -96,6 +101,9 @@ namespace Tidings
                 case "subscribed":
                     TakeAsked(id)?.Begin(body["catchUp"].Number ?? 0);
                     if (toRetry.Count == 0) backoff.Reset();
+                    break;
+                case "resumed":
+                    if (id == resumption?.Id) EndResuming(resumption.Confirmed(body));
                     break;
                 case "following":
                     Following(FindOrAdd(name), body["catchUp"].Number ?? 0);
@@ -129,6 +137,10 @@ namespace Tidings
             {
                 RetryOrEnd(TakeAsked(id), error, now);
             }
+            else if (id == resumption?.Id)
+            {
+                EndResuming(Enumerable.Empty<Followed>());
+            }
             else if (id == followId)
             {
                 // They were too many to resume, so they start afresh.
@@ -144,6 +156,8 @@ namespace Tidings
             toRetry.Clear();
             toSubscribe.Clear();
             retryAt = null;
+            resumption = null;
+            mayResume = true;
             foreach (Followed topic in topics.Values)
             {
                 topic.IsKnownToServer = false;
@@ -173,6 +187,34 @@ namespace Tidings
         Followed FindOrAdd(string name) => topics.Find(name) ?? (topics[name] = new Followed(name, events));
 
         Followed TakeAsked(int id) => asked.TryGetValue(id, out Followed topic) && asked.Remove(id) ? topic : null;
+
+        bool BeginResuming(int id)
+        {
+            mayResume = false;
+            resumption = Resumption.Plan(id, topics.Values);
+            if (resumption == null) return false;
+            foreach (Followed topic in resumption.Held)
+            {
+                topic.Step = Step.Resuming;
+                topic.IsKnownToServer = true;
+                toSubscribe.Remove(topic.Name);
+            }
+            return true;
+        }
+
+        // The others go the long way. The game may have dropped or asked for any of them meanwhile.
+        void EndResuming(IEnumerable<Followed> confirmed)
+        {
+            var resumed = new HashSet<Followed>(confirmed);
+            foreach (Followed topic in resumption.Held)
+            {
+                if (topic.Step != Step.Resuming || topics.Find(topic.Name) != topic) continue;
+                if (resumed.Contains(topic)) topic.Begin(0);
+                else topic.Step = topic.IsAskedFor ? Step.Unsent : Step.Offered;
+                if (topic.Step == Step.Unsent) toSubscribe.Add(topic.Name);
+            }
+            resumption = null;
+        }
 
         void Drop(List<Followed> dropped, TimeSpan now)
         {

@@ -9,6 +9,7 @@ import type { Events } from "./events.js";
 export type Step =
   | { is: "unsent" }
   | { is: "asked"; id: number }
+  | { is: "resuming" }
   /** The server is to say whether it still follows the topic for this player. */
   | { is: "offered" }
   /** `owed` counts the frames still needed to catch up. */

@@ -1,10 +1,11 @@
 // The topics that a client follows, and where each stands with the server.
 
 import { fromWire, invalid, TidingsError } from "../errors.js";
-import type { Following, ServerFrame, Unsubscribed } from "../protocol.js";
+import type { Following, Resumed, ServerFrame, Unsubscribed } from "../protocol.js";
 import type { TopicCopy } from "./copy.js";
 import type { Events } from "./events.js";
 import type { Backoff } from "./random.js";
+import { confirmed, type Held, pack, worthResuming } from "./resume.js";
 import { Timer } from "./timer.js";
 import { Topic } from "./topic.js";
 import type { Command } from "./wire.js";
@@ -19,6 +20,8 @@ export class Topics {
   /** Gives the command's id. Set while there is a connection. */
   #send: ((command: Command) => number) | undefined;
   #followId: number | undefined;
+  /** The `resume` whose reply is awaited, and whether `follow` is to go after that. */
+  #resuming: { id: number; held: Held[]; isDeferred: boolean } | undefined;
 
   constructor(
     private readonly events: Events,
@@ -56,8 +59,17 @@ export class Topics {
 
   open(send: (command: Command) => number, isDeferred: boolean): void {
     this.#send = send;
-    for (const topic of this.#topics.values()) if (topic.isAskedFor) this.#ask(topic);
-    if (isDeferred) this.#follow();
+    const held = worthResuming(this.#topics.values());
+    if (held.length > 0) this.#resuming = { id: send(pack(held)), held, isDeferred };
+    for (const topic of this.#topics.values()) {
+      if (this.#resuming && topic.copy) {
+        topic.isKnownToServer = true;
+        topic.moveTo({ is: "resuming" });
+      } else if (topic.isAskedFor) {
+        this.#ask(topic);
+      }
+    }
+    if (isDeferred && !this.#resuming) this.#follow();
   }
 
   receive({ id, body }: ServerFrame): void {
@@ -77,6 +89,9 @@ export class Topics {
       case "subscribed":
         this.#asked.get(id)?.begin(body.value.catchUp);
         if (this.#asked.delete(id) && this.#toRetry.size === 0) this.backoff.reset();
+        break;
+      case "resumed":
+        this.#resumed(id, body.value);
         break;
       case "following":
         this.#following(body.value);
@@ -120,6 +135,22 @@ export class Topics {
     topic.moveTo({ is: "asked", id });
   }
 
+  /** Without a reply, as after an error, every topic goes the long way. */
+  #resumed(id: number, reply?: Resumed): void {
+    if (id !== this.#resuming?.id) return;
+    const { held, isDeferred } = this.#resuming;
+    this.#resuming = undefined;
+    const resumed = new Set(reply && confirmed(held, reply));
+    for (const copy of held) {
+      const topic = this.get(copy.name);
+      if (topic?.step.is !== "resuming") continue;
+      if (resumed.has(copy)) topic.begin(0);
+      else if (topic.isAskedFor) this.#ask(topic);
+      else topic.moveTo({ is: "offered" });
+    }
+    if (isDeferred) this.#follow();
+  }
+
   #offered(): Topic[] {
     return [...this.#topics.values()].filter((topic) => topic.step.is === "offered");
   }
@@ -158,6 +189,7 @@ export class Topics {
   }
 
   #refused(id: number, reason: TidingsError): void {
+    this.#resumed(id);
     const topic = this.#asked.get(id);
     if (topic) {
       this.#retryOrEnd(topic, reason);
@@ -201,7 +233,7 @@ export class Topics {
   }
 
   #forgetConnection(): void {
-    this.#send = undefined;
+    this.#send = this.#resuming = undefined;
     this.#asked.clear();
     this.#toRetry.clear();
     this.#retry.clear();
