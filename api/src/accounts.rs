@@ -8,7 +8,7 @@ use std::{net::IpAddr, time::Duration};
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use tidings_proto::{
     AccountCommand, Credentials, Error, LoginRequest, Micros, Outcome,
-    account_command::Action as Verb, limits::TS_LIMIT, micros,
+    account_command::Action as Verb, limits::TS_LIMIT, micros, millis,
 };
 use tidings_proxy::network_of;
 
@@ -193,7 +193,7 @@ impl Api {
             device: device.get(..DEVICE_NAME_BYTES).map(|name| URL_SAFE_NO_PAD.encode(name)),
             ..Claims::default()
         });
-        let expires_in_ms = life.as_millis().try_into().unwrap_or(u32::MAX);
+        let expires_in_ms = millis(life);
         Ok(Credentials { player, token, expires_in_ms, refresh_token })
     }
 

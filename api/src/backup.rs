@@ -58,10 +58,8 @@ impl backups_server::Backups for Api {
         let turn = self.backups.turns.clone().try_acquire_owned().map_err(|_| {
             Error::unavailable(format!("{AT_ONCE} backups are already under way here"))
         })?;
-        let pieces = take(Arc::new(Turn { source, _held: turn })).map(|piece| {
-            let failed = |error| Error::unavailable(format!("the store failed: {error}"));
-            Ok(BackupPiece { content: piece.map_err(failed)? })
-        });
+        let pieces = take(Arc::new(Turn { source, _held: turn }))
+            .map(|piece| Ok(BackupPiece { content: piece.map_err(Error::from)? }));
         Ok(Response::new(pieces.boxed()))
     }
 }

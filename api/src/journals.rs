@@ -6,8 +6,11 @@ pub(crate) mod rig;
 use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::future::try_join_all;
-use prost::{Message, bytes::Bytes};
-use tidings_proto::{Code, Error, link::Operations};
+use prost::{
+    Message,
+    bytes::{Buf, Bytes, BytesMut},
+};
+use tidings_proto::{Code, Error, link::Operations, millis};
 use tidings_router::{Machine, Machines};
 use tidings_store::StoreError;
 
@@ -15,6 +18,9 @@ use crate::{
     Api, boards::BoardMachine, counters::CounterMachine, records::RecordMachine,
     wallets::WalletMachine,
 };
+
+/// The most that an [`Encoder`] sets aside.
+const SHARED_BYTES: usize = 8 << 10;
 
 /// Every feature's machine. They take no settings: an operation carries the rules that it needs,
 /// so all routers agree however they are configured.
@@ -49,29 +55,59 @@ impl Api {
         operations: impl IntoIterator<Item = (Destination, impl Message)>,
     ) -> Result<Vec<A>, Error> {
         let mut groups = BTreeMap::<Destination, (Vec<usize>, Vec<Bytes>)>::new();
+        let mut encoder = Encoder::default();
         for (place, (destination, operation)) in operations.into_iter().enumerate() {
+            // One that waits to be written must not keep the others in memory.
+            let is_deferred = !destination.defer.is_zero();
             let (places, bodies) = groups.entry(destination).or_default();
             places.push(place);
-            bodies.push(operation.encode_to_vec().into());
+            bodies.push(match is_deferred {
+                true => operation.encode_to_vec().into(),
+                false => encoder.encode(&operation),
+            });
         }
         let at = self.stamper.now();
         let calls = groups.into_iter().map(
             |(Destination { journal, defer }, (places, bodies))| async move {
-                let defer_ms = defer.as_millis().try_into().unwrap_or(u32::MAX);
+                let defer_ms = millis(defer);
                 let answers =
                     self.routers.operate(Operations { journal, bodies, at, defer_ms }).await?;
                 Ok::<_, Error>(places.into_iter().zip(answers))
             },
         );
         let mut answers: Vec<_> = try_join_all(calls).await?.into_iter().flatten().collect();
-        answers.sort_by_key(|(place, _)| *place);
+        answers.sort_unstable_by_key(|(place, _)| *place);
         let unreadable = |_| Error::new(Code::Internal, "a journal gave an unreadable answer");
-        answers.into_iter().map(|(_, answer)| A::decode(answer).map_err(unreadable)).collect()
+        answers.into_iter().map(|(_, answer)| A::decode(&answer[..]).map_err(unreadable)).collect()
+    }
+}
+
+/// Encodes short-lived messages into a few shared buffers, which spares each two allocations.
+#[derive(Default)]
+pub(crate) struct Encoder {
+    buffer: BytesMut,
+    total_bytes: usize,
+}
+
+impl Encoder {
+    pub fn encode(&mut self, message: &impl Message) -> Bytes {
+        let bytes = message.encoded_len();
+        if self.buffer.capacity() < bytes {
+            self.buffer = BytesMut::with_capacity(bytes + self.total_bytes.min(SHARED_BYTES));
+        }
+        self.total_bytes += bytes;
+        message.encode(&mut self.buffer).expect("it has room");
+        self.buffer.split().freeze()
     }
 }
 
 /// Reads an operation or a row inside a machine.
 pub(crate) fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, StoreError> {
+    share(bytes)
+}
+
+/// The same, but its bytes fields point into a [`Bytes`] that it is given.
+pub(crate) fn share<M: Message + Default>(bytes: impl Buf) -> Result<M, StoreError> {
     M::decode(bytes)
         .map_err(|error| StoreError::Failed(format!("a journal holds damaged data: {error}")))
 }

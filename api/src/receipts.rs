@@ -4,7 +4,7 @@
 //! there are tiers of more and more groups. Receipts go to the first with room, and are looked for
 //! in all that hold any. A tier whose receipts have all expired is empty again.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{collections::BTreeMap, mem, sync::OnceLock, time::Duration};
 
 use prost::{Message, bytes::Bytes};
 use tidings_proto::{Micros, micros};
@@ -12,7 +12,7 @@ use tidings_router::{Draft, Rows};
 use tidings_store::{Row, RowKey, StoreError};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::journals::decode;
+use crate::journals::{Encoder, decode};
 
 /// Written with every receipt. A machine that keeps its own state here saves a CQL request.
 pub(crate) const STATE_GROUP: Bytes = Bytes::from_static(b"s");
@@ -85,9 +85,7 @@ impl Receipts {
             }
         };
         let in_tier = |tier| ids.iter().map(move |id| row_key(tier, id.clone()));
-        let mut keys: Vec<_> = tiers.live(rows.now).flat_map(in_tier).collect();
-        // In order, each search retraces most of the one before, which the cache still holds.
-        keys.sort_unstable();
+        let keys: Vec<_> = tiers.live(rows.now).flat_map(in_tier).collect();
         for (value, key) in rows.get(&keys).await?.into_iter().zip(keys) {
             if let Some(value) = value {
                 self.stored.insert(key.key, decode(&value)?);
@@ -116,14 +114,12 @@ impl Receipts {
         let tiers = self.tiers.as_mut().expect("an id is loaded before it is recorded");
         let expires_at = draft.now + micros(keep);
         let tier = tiers.place(self.unsealed.len() as u64, draft.now, expires_at);
-        let row =
-            |key, value: Vec<u8>, expires_at| Row { key, value: Some(value.into()), expires_at };
-        draft.rows.push(row(TIERS, tiers.encode_to_vec(), None));
-        let first = draft.rows.len();
-        for (id, receipt) in mem::take(&mut self.unsealed) {
-            draft.rows.push(row(row_key(tier, id), receipt.encode_to_vec(), Some(expires_at)));
-        }
-        draft.rows[first..].sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        let mut encoder = Encoder::default();
+        let row = |key, value, expires_at| Row { key, value: Some(value), expires_at };
+        draft.rows.push(row(TIERS, encoder.encode(tiers), None));
+        let receipt =
+            |(id, receipt)| row(row_key(tier, id), encoder.encode(&receipt), Some(expires_at));
+        draft.rows.extend(mem::take(&mut self.unsealed).into_iter().map(receipt));
     }
 }
 
@@ -149,8 +145,19 @@ impl Tiers {
 }
 
 fn row_key(tier: usize, id: Bytes) -> RowKey {
-    let [_, a, b, c] = ((xxh3_64(&id) % TIER_GROUPS[tier]) as u32).to_be_bytes();
-    RowKey { group: vec![b'r', tier as u8, a, b, c].into(), key: id }
+    let name = |tier: usize, group: u64| {
+        let [.., a, b, c] = group.to_be_bytes();
+        [b'r', tier as u8, a, b, c]
+    };
+    // Made once for the tiers that nearly every receipt is in.
+    static NAMES: OnceLock<[Vec<[u8; 5]>; 2]> = OnceLock::new();
+    let all_of = |tier| (0..TIER_GROUPS[tier]).map(|group| name(tier, group)).collect();
+    let group = xxh3_64(&id) % TIER_GROUPS[tier];
+    let group = match NAMES.get_or_init(|| [0, 1].map(all_of)).get(tier) {
+        Some(names) => Bytes::from_static(&names[group as usize]),
+        None => name(tier, group).to_vec().into(),
+    };
+    RowKey { group, key: id }
 }
 
 #[cfg(test)]

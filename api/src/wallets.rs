@@ -23,7 +23,11 @@ use self::{
     messages::{Call, Excerpt, Outcome, Request, Snapshot},
 };
 pub(crate) use self::{machine::WalletMachine, transport::routes};
-use crate::{Api, boards::Fed, journals::Destination};
+use crate::{
+    Api,
+    boards::Fed,
+    journals::{Destination, Encoder},
+};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -102,16 +106,17 @@ impl Api {
     /// An amount that does not fit its currency is an error, unless the operation is a repeat from
     /// before the places were changed. That still gets its first answer.
     async fn settle(&self, ops: &[Checked]) -> Result<Vec<Outcome>, Error> {
+        let encoder = &mut Encoder::default();
         let misfits = || ops.iter().filter(|op| op.misfit.is_some());
         let recalled: Vec<Outcome> =
-            self.operate(misfits().map(|op| op.addressed(Call::Recall))).await?;
+            self.operate(misfits().map(|op| op.addressed(Call::Recall, encoder))).await?;
         let is_new = |outcome: &Outcome| outcome.status() == Status::Unspecified;
         let errors = misfits().flat_map(|op| &op.misfit);
         if let Some((error, _)) = errors.zip(&recalled).find(|(_, outcome)| is_new(outcome)) {
             return Err(error.clone());
         }
         let others = ops.iter().filter(|op| op.misfit.is_none());
-        let applied = self.operate(others.map(|op| op.addressed(Call::Apply))).await?;
+        let applied = self.operate(others.map(|op| op.addressed(Call::Apply, encoder))).await?;
         let (mut recalled, mut applied) = (recalled.into_iter(), applied.into_iter());
         let next =
             |op: &Checked| if op.misfit.is_some() { recalled.next() } else { applied.next() };

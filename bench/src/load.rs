@@ -117,7 +117,7 @@ impl Load {
 
     /// Sends the plan's next posts while nobody is connected.
     pub async fn store(&mut self, peer: &dyn Peer, posts: usize) -> Result<()> {
-        let (first, mut poster) = (self.ledger.lock().expect(posts), peer.poster().await?);
+        let (mut poster, first) = (peer.poster().await?, self.ledger.lock().expect(posts));
         for numbers in Vec::from_iter(first..first + posts).chunks(STORED_AT_ONCE) {
             poster.send(numbers.iter().map(|&number| self.plan.post(number)).collect()).await?;
             timeout(self.plan.patience, poster.finish()).await??;

@@ -64,7 +64,8 @@ impl Ring {
     }
 
     fn scores(&self, topic: &str) -> impl Iterator<Item = (u64, usize)> {
-        let topic = xxh3_64(journal_of(topic).as_deref().unwrap_or(topic).as_bytes()).to_le_bytes();
+        let name = || xxh3_64(journal_of(topic).as_deref().unwrap_or(topic).as_bytes());
+        let topic = if self.seeds.len() > 1 { name() } else { 0 }.to_le_bytes();
         self.seeds.iter().map(move |&(index, seed)| (xxh3_64_with_seed(&topic, seed), index))
     }
 }

@@ -39,7 +39,7 @@ metrics! {
 
     /// Posts that this router stored, one for each topic in a request.
     posts_total: IntCounter;
-    /// The time that the store took.
+    /// The time that the store took. On the embedded store, one write may hold many posts.
     store_seconds: HistogramVec["call"];
     /// Calls that the store failed.
     store_errors_total: IntCounterVec["call"];
@@ -50,7 +50,7 @@ metrics! {
     routers_listed: IntGauge;
     /// Those to which this process has a link.
     routers_linked: IntGauge;
-    /// Calls that a topic's backup router answered.
+    /// Link calls that a topic's backup router answered.
     failovers_total: IntCounter;
 
     /// The time to answer a backend.

@@ -43,7 +43,7 @@ impl Cell {
 
     /// The merge rule between two states of one cell: the greater `ts`, then a deletion, then the
     /// greater value bytes, then the later expiry. A key or topic deletion beats every cell under
-    /// it whose `ts` is not greater.
+    /// it whose `ts` is not greater. Tests hold the replica and the stores to it.
     pub fn beats(&self, other: &Self) -> bool {
         self.rank() > other.rank()
     }

@@ -51,6 +51,7 @@ impl Event {
     pub fn stamp(&mut self, stamper: &Stamper) {
         self.ts.get_or_insert_with(|| stamper.stamp());
         if !self.delete
+            && self.ttl.is_some()
             && self.expires_at.is_none()
             && let Some(at) = self.expiry_from_ttl(stamper.now())
         {
@@ -136,19 +137,13 @@ impl Event {
 
 /// Splits checked and stamped events into one post for each topic.
 pub fn group_by_topic(events: Vec<Event>) -> impl ExactSizeIterator<Item = Post> {
+    // Most topics have one event, for which the list is made to fit.
     let mut topics = BTreeMap::<String, Vec<Cell>>::new();
     for event in events {
         let ts = event.ts();
         let Event { topic, key, field, value, delete, scope, expires_at, .. } = event;
-        topics.entry(topic).or_default().push(Cell {
-            key,
-            field,
-            value,
-            ts,
-            delete,
-            scope,
-            expires_at,
-        });
+        let cells = topics.entry(topic).or_insert_with(|| Vec::with_capacity(1));
+        cells.push(Cell { key, field, value, ts, delete, scope, expires_at });
     }
     topics.into_iter().map(|(topic, cells)| Post { topic, cells })
 }

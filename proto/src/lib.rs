@@ -1,8 +1,8 @@
 //! The Tidings protocol: generated messages, limits, the merge rule and the replica. No I/O.
 
+mod bare;
 mod cell;
 mod clock;
-mod commands;
 mod error;
 mod event;
 mod generated;
@@ -13,7 +13,7 @@ mod pace;
 pub mod replica;
 pub mod resume;
 
-pub use clock::{Clock, ManualClock, Micros, Stamper, SystemClock, micros};
+pub use clock::{Clock, ManualClock, Micros, Stamper, SystemClock, micros, millis};
 pub use event::{check_name, group_by_topic, namespace};
 pub use generated::{
     DESCRIPTORS, SERVICES,

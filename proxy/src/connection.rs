@@ -165,7 +165,7 @@ impl<T: Transport> Connection<'_, T> {
             if self.outbox.take_stir() || self.has_more_input {
                 self.attend(&mut Context::from_waker(&self.stir.clone()))?;
             }
-            self.outbox.watch(cx.waker())?;
+            self.outbox.wake_on_change(cx.waker())?;
             self.session.review_rights()?;
             self.send_output(cx)?;
             if !(self.has_more_input && self.wants_input()) {

@@ -120,8 +120,8 @@ impl Outbox {
         wake(queue);
     }
 
-    /// Whether the connection must close. `waker` is woken by the next change to the outbox.
-    pub fn watch(&self, waker: &Waker) -> Result<(), Error> {
+    /// An error says why the connection must close.
+    pub fn wake_on_change(&self, waker: &Waker) -> Result<(), Error> {
         let mut queue = self.queue.lock();
         if queue.waker.is_none() {
             queue.waker = Some(waker.clone());

@@ -10,7 +10,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 use tidings_metrics::Budget;
 use tidings_proto::{
     ClientFrame, Code, Connected, Error, Micros, Pong, Renewed, Unsubscribed, check_name,
-    client_frame::Command, connect::Mode, server_frame::Body,
+    client_frame::Command, connect::Mode, millis, server_frame::Body,
 };
 use tokio::time::{Instant, timeout};
 
@@ -36,7 +36,7 @@ pub(crate) struct Session {
     proxy: Arc<Proxy>,
     outbox: Arc<Outbox>,
     /// Its place among the proxy's connections.
-    seat: usize,
+    slot: usize,
     player: Box<dyn Player>,
     caller: Caller,
     watches: Watches,
@@ -80,11 +80,11 @@ impl Session {
             None => Err(stopping()),
         };
         let watches = watches.map_err(refused)?;
-        let seat = proxy.connections.add(outbox.clone()).map_err(refused)?;
+        let slot = proxy.connections.add(outbox.clone()).map_err(refused)?;
         player.arrive();
         let (subscriptions, resumption) = Default::default();
         let mut session =
-            Self { proxy, outbox, seat, player, caller, watches, subscriptions, resumption };
+            Self { proxy, outbox, slot, player, caller, watches, subscriptions, resumption };
         let connected = Connected {
             player: session.player.id().to_owned(),
             expires_in_ms: millis(session.token_life()),
@@ -158,7 +158,7 @@ impl Session {
             Command::Resume(resume) => return self.resume(id, &resume).map(|()| None),
             Command::Unsubscribe(unsubscribe) => {
                 check_name("topic", &unsubscribe.topic, &self.proxy.limits)?;
-                self.withdraw(&unsubscribe.topic);
+                self.unsubscribe(&unsubscribe.topic);
                 Body::Unsubscribed(Unsubscribed {
                     topic: unsubscribe.topic,
                     reason: "requested".into(),
@@ -191,14 +191,10 @@ impl Drop for Session {
     fn drop(&mut self) {
         // All at once, which spares each subscription a search for its own.
         self.outbox.cancel_call_backs();
-        self.proxy.connections.remove(self.seat);
+        self.proxy.connections.remove(self.slot);
     }
 }
 
 fn no_command() -> Error {
     Error::invalid("the frame holds no command that this server knows")
-}
-
-fn millis(duration: Duration) -> u32 {
-    duration.as_millis().try_into().unwrap_or(u32::MAX)
 }

@@ -6,6 +6,7 @@
 mod audience;
 mod feed;
 mod history;
+mod registration;
 
 use std::{
     sync::{Arc, Weak},
@@ -13,7 +14,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tidings_link::{Link, LinkId, Route, View};
+use tidings_link::{Link, LinkId, Route};
 use tidings_metrics::METRICS;
 use tidings_proto::{
     Cell, Error, Micros,
@@ -197,30 +198,6 @@ impl State {
         self.publish(change);
     }
 
-    /// The router list or a link has changed.
-    pub fn reroute(&mut self, view: &View) {
-        // Nothing would ever undo its registrations.
-        if self.is_evicted {
-            return;
-        }
-        let route = &view.route(&self.feed.topic);
-        // A link that has left the view may have been dropped with deliveries still on it.
-        let covered = self.unreached == route.unreached
-            && self.links.iter().all(|link| !link.is_closed() && view.lists(link))
-            && route.links.iter().all(|link| has(&self.links, link));
-        if covered {
-            if self.links.len() > route.links.len() {
-                // So may the one that is let go here, and nothing would then notice.
-                self.reread_at = Instant::now();
-                self.replan.notify_one();
-            }
-            return self.unregister_outside(route);
-        }
-        self.disturb();
-        // The refresh may wait long for its turn, and deliveries should not wait with it.
-        self.is_unconfirmed |= !self.move_to(route, false).is_empty();
-    }
-
     pub fn bytes_per_subscriber(&self) -> usize {
         self.feed.charge.bytes() / self.audience.len().max(1)
     }
@@ -261,13 +238,6 @@ impl State {
             .map(|at| now + patience.min(Duration::from_micros(at.saturating_sub(clock))));
         let times = [evict_at, expiry, may_refresh.then_some(self.reread_at)];
         Plan::Wait(times.into_iter().flatten().min().unwrap_or(now + patience))
-    }
-
-    /// Returns whether each registration that is not known to be in place took effect.
-    pub fn register(&mut self, route: &Route) -> Vec<impl Future<Output = bool> + use<>> {
-        (self.disturbed, self.is_queued) = (false, false);
-        let again = std::mem::take(&mut self.is_unconfirmed);
-        self.move_to(route, again)
     }
 
     pub fn begin_read(&mut self) -> Query {
@@ -371,25 +341,4 @@ impl State {
         };
         Some(self.idle_since? + stay)
     }
-
-    /// Registrations are queued here, under the lock, to keep their order with unregistrations.
-    fn move_to(&mut self, route: &Route, again: bool) -> Vec<impl Future<Output = bool> + use<>> {
-        self.unregister_outside(route);
-        let new = route.links.iter().filter(|link| again || !has(&self.links, link));
-        let replies = new.map(|link| link.register(&self.feed.topic)).collect();
-        self.links.clone_from(&route.links);
-        self.unreached.clone_from(&route.unreached);
-        replies
-    }
-
-    fn unregister_outside(&mut self, route: &Route) {
-        for link in self.links.extract_if(.., |link| !has(&route.links, link)) {
-            link.unregister(&self.feed.topic);
-            self.last_delivery.take_if(|(from, _)| *from == link.id());
-        }
-    }
-}
-
-fn has(links: &[Arc<Link>], link: &Link) -> bool {
-    links.iter().any(|other| other.id() == link.id())
 }

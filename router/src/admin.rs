@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tidings_proto::{
     ClusterStatus, Code, Error, RouterState,
     link::{Topology, from_router::Body},
+    millis,
 };
-use tidings_store::StoreError;
 
-use crate::{Router, millis, peer::Peer};
+use crate::{Router, peer::Peer};
 
 /// Lost races for the list before an order fails.
 const ATTEMPTS: usize = 5;
@@ -31,11 +31,10 @@ impl Router {
     }
 
     async fn carry_out(&self, order: Order, name: &str) -> Result<ClusterStatus, Error> {
-        let failed = |error: StoreError| Error::unavailable(format!("the store failed: {error}"));
         for _ in 0..ATTEMPTS {
-            let mut topology = self.registry.topology().await.map_err(failed)?;
+            let mut topology = self.registry.topology().await?;
             if !mark(&mut topology, order, name, |router| self.is_renewing(router))?
-                || self.registry.swap_topology(&topology).await.map_err(failed)?
+                || self.registry.swap_topology(&topology).await?
             {
                 let mut status = self.standing.borrow().status.clone();
                 status.version = topology.version;

@@ -1,7 +1,8 @@
 //! The topics that get the most posts.
 
-use std::{cmp::Reverse, collections::HashMap, mem, time::Duration};
+use std::{cmp::Reverse, mem, time::Duration};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tidings_proto::HotTopic;
 use tokio::time::Instant;

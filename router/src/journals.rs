@@ -117,11 +117,11 @@ impl Router {
         let Some(journals) = self.journals.get() else {
             return fail(Error::invalid("this router hosts no journals"));
         };
-        let room = match self.writes.take_room(bytes) {
+        let room = match self.writes.take_room(bytes, 1) {
             Ok(room) => room,
             Err(error) => return fail(error),
         };
-        if let Err(reason) = self.standing.borrow().admit(journal) {
+        if let Err(reason) = self.standing.borrow().admit([journal]) {
             return peer.refuse(id, reason);
         }
         // The call is queued under the map's lock, so that its task cannot have just ended.

@@ -13,10 +13,7 @@ mod solo;
 mod standing;
 mod writes;
 
-use std::{
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::sync::{Arc, OnceLock};
 
 use tidings_link::{Settings, watch};
 use tidings_proto::link::Member;
@@ -102,8 +99,4 @@ impl Router {
     fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(self.stopped.clone().run_until_cancelled_owned(task));
     }
-}
-
-fn millis(duration: Duration) -> u32 {
-    duration.as_millis().try_into().unwrap_or(u32::MAX)
 }

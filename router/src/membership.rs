@@ -17,7 +17,7 @@ use tidings_proto::{
 };
 use tokio::time::Instant;
 
-use crate::millis;
+use tidings_proto::millis;
 
 /// Why a router stopped.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]

@@ -9,12 +9,12 @@ use tidings_link::{
 use tidings_proto::{
     Error, journal_of,
     link::{Done, FromRouter, Hello, Refused, ToRouter, from_router::Body, to_router::Call},
+    millis,
 };
 
 use crate::{
     Router,
     admin::Order,
-    millis,
     standing::{NO_LEASE, Standing},
 };
 

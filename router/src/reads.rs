@@ -11,10 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tidings_metrics::{Budget, StoreCall};
-use tidings_proto::{
-    Error,
-    link::{FromRouter, Query, from_router::Body},
-};
+use tidings_proto::link::{FromRouter, Query, from_router::Body};
 use tokio::sync::Semaphore;
 
 use crate::{Router, peer::Peer};
@@ -86,7 +83,7 @@ impl Router {
             let callers = self.reads.take_callers(&query);
             let body = match StoreCall::Read.measure(self.store.read(&query)).await {
                 Ok(slice) => Body::Slice(slice),
-                Err(error) => Body::Error(Error::unavailable(format!("the store failed: {error}"))),
+                Err(error) => Body::Error(error.into()),
             };
             let bodies = std::iter::repeat_n(body, callers.len());
             for ((peer, id), body) in callers.into_iter().zip(bodies) {

@@ -48,8 +48,9 @@ impl Standing {
         }
     }
 
-    pub fn admit(&self, topic: &str) -> Result<(), &'static str> {
-        if self.fenced { Err("is draining") } else { self.vouch(self.part_in(topic)) }
+    pub fn admit<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> Result<(), &'static str> {
+        let weakest = topics.into_iter().map(|topic| self.part_in(topic)).max();
+        if self.fenced { Err("is draining") } else { self.vouch(weakest.unwrap_or(Part::Primary)) }
     }
 }
 

@@ -47,8 +47,8 @@ impl Writes {
     }
 
     /// Call this before checking the fence, so that a fenced router that looks idle stays so.
-    pub fn take_room(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Error> {
-        let cost = (bytes + WRITE_OVERHEAD_BYTES).min(self.budget_bytes as usize);
+    pub fn take_room(&self, bytes: usize, writes: usize) -> Result<OwnedSemaphorePermit, Error> {
+        let cost = (bytes + writes * WRITE_OVERHEAD_BYTES).min(self.budget_bytes as usize);
         let room = self.budget.clone().try_acquire_many_owned(cost as u32);
         room.map_err(|_| Budget::Writes.shed("the store is not keeping up with writes"))
     }
@@ -69,8 +69,8 @@ impl Writes {
 
 impl Router {
     pub(crate) fn write(self: &Arc<Self>, peer: &Peer, id: u64, encoded: Vec<Bytes>) {
-        let bytes = encoded.iter().map(|post| post.len() + WRITE_OVERHEAD_BYTES).sum::<usize>();
-        let room = match self.writes.take_room(bytes.saturating_sub(WRITE_OVERHEAD_BYTES)) {
+        let bytes = encoded.iter().map(Bytes::len).sum();
+        let room = match self.writes.take_room(bytes, encoded.len()) {
             Ok(room) => room,
             Err(error) => return peer.reply(id, Body::Error(error)),
         };
@@ -80,7 +80,7 @@ impl Router {
             Err(error) => return peer.reply(id, Body::Error(Error::invalid(error.to_string()))),
         };
         let standing = self.standing.borrow();
-        if let Err(reason) = posts.iter().try_for_each(|post| standing.admit(&post.topic)) {
+        if let Err(reason) = standing.admit(posts.iter().map(|post| &*post.topic)) {
             return peer.refuse(id, reason);
         }
         drop(standing);
@@ -99,7 +99,7 @@ impl Router {
     /// It replies only to a failure.
     async fn store_then_fan_out(&self, posts: &[Arc<Post>], encoded: &[Bytes], reply: &Reply) {
         if let Err(error) = StoreCall::Write.measure(self.store.write_together(posts)).await {
-            reply.send(Body::Error(Error::unavailable(format!("the store failed: {error}"))));
+            reply.send(Body::Error(error.clone().into()));
             let StoreError::Unknown(_) = error else { return };
             // They may be in the store, so subscribers must get them even if the caller gives up.
             Box::pin(self.write_until_stored(posts)).await;

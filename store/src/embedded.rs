@@ -24,6 +24,7 @@ mod session;
 mod sweep;
 mod view;
 mod writer;
+mod writes;
 
 use std::{
     path::Path,
@@ -46,7 +47,7 @@ use self::{
     engine::Fault,
     folder::Folder,
     view::View,
-    writer::{Change, Job, Writer},
+    writer::{Job, Work, Writer},
 };
 use crate::{Store, StoreError};
 
@@ -127,8 +128,8 @@ impl EmbeddedStore {
         })
     }
 
-    /// Returns once the change is durable, with whether it was taken.
-    async fn submit(&self, weight: usize, change: Change) -> Result<bool, StoreError> {
+    /// Returns once the work is durable, with whether it was taken.
+    async fn submit(&self, weight: usize, work: Work) -> Result<bool, StoreError> {
         self.shared.check_health()?;
         // The least share keeps the channel from ever being full.
         let share = usize::clamp(weight, QUEUE_BYTES / QUEUE_POSTS, QUEUE_BYTES) as u32;
@@ -136,7 +137,7 @@ impl EmbeddedStore {
         let (reply, answer) = oneshot::channel();
         let (jobs, _) = self.writer.as_ref().expect("not dropped yet");
         let stopped = || "the store's writer has stopped".to_owned();
-        jobs.try_send(Job { change, weight, queued_at: Instant::now(), reply, _room: room })
+        jobs.try_send(Job { work, weight, queued_at: Instant::now(), reply, _room: room })
             .map_err(|_| StoreError::Failed(stopped()))?;
         answer.await.map_err(|_| StoreError::Unknown(stopped()))?
     }
@@ -173,7 +174,7 @@ impl Store for EmbeddedStore {
                 weight += cell.weight() + topic.len();
             }
         }
-        self.submit(weight, Change::Posts(posts.into())).await.map(drop)
+        self.submit(weight, Work::Posts(posts.into())).await.map(drop)
     }
 
     async fn read(&self, query: &Query) -> Result<Slice, StoreError> {
@@ -218,5 +219,6 @@ impl Shared {
 /// For the fuzzer.
 pub(crate) fn decode_anything(name: &[u8], stored: &[u8]) {
     let _ = record::Record::decode(stored.into()).and_then(|record| record.to_cell(name));
-    let _ = (name::topic_of(name), journal::to_item(name, stored, 1), log::decode(stored));
+    let _ =
+        (name::topic_of(name), journal::to_item(name, stored, 1), writes::for_each(stored, |_| ()));
 }

@@ -67,3 +67,9 @@ pub enum StoreError {
     #[error("{0}")]
     Unknown(String),
 }
+
+impl From<StoreError> for tidings_proto::Error {
+    fn from(error: StoreError) -> Self {
+        Self::unavailable(format!("the store failed: {error}"))
+    }
+}

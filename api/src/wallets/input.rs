@@ -1,6 +1,6 @@
 //! Checking what callers send.
 
-use prost::{Message, bytes::Bytes};
+use prost::bytes::Bytes;
 use tidings_proto::{Error, Limits, WalletChange, WalletHistoryRequest, WalletOp, check_name};
 
 use super::{
@@ -8,7 +8,7 @@ use super::{
     messages::{Call, Change, Order, Request, Span},
 };
 use crate::checks::{check_size, check_topic_id};
-use crate::journals::Destination;
+use crate::journals::{Destination, Encoder};
 
 /// Before the player, in the name of a wallet's journal and topic.
 pub(super) const PREFIX: &str = "wallet:";
@@ -65,8 +65,12 @@ pub(super) fn cursor(after: u64, descending: bool) -> String {
 }
 
 impl Checked {
-    pub fn addressed(&self, call: fn(Bytes) -> Call) -> (Destination, Request) {
-        address(&self.player, call(self.order.encode_to_vec().into()))
+    pub fn addressed(
+        &self,
+        call: fn(Bytes) -> Call,
+        encoder: &mut Encoder,
+    ) -> (Destination, Request) {
+        address(&self.player, call(encoder.encode(&self.order)))
     }
 }
 

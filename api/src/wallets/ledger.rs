@@ -58,7 +58,7 @@ impl Snapshot {
 impl Order {
     /// A digest of what the caller asked for. It leaves out places, which are not the caller's.
     pub fn content(&self) -> u64 {
-        let mut bytes = Vec::with_capacity(128);
+        let (mut bytes, mut amount) = (Vec::with_capacity(128), [0; 64]);
         let mut add = |field: &[u8]| {
             bytes.extend((field.len() as u32).to_le_bytes());
             bytes.extend(field);
@@ -67,7 +67,9 @@ impl Order {
         add(&[self.allow_overdraft.into()]);
         for change in &self.changes {
             add(change.currency.as_bytes());
-            add(&change.amount.trimmed().encode_to_vec());
+            let trimmed = change.amount.trimmed();
+            trimmed.encode(&mut &mut amount[..]).expect("a decimal takes half of that");
+            add(&amount[..trimmed.encoded_len()]);
         }
         xxh3_64(&bytes)
     }

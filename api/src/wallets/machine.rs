@@ -13,7 +13,7 @@ use super::{
     messages::{Balance, Call, Order, Outcome, Record, Request, Snapshot, Span},
 };
 use crate::{
-    journals::decode,
+    journals::{Encoder, decode, share},
     receipts::{Found, Receipts, STATE_GROUP},
 };
 
@@ -41,10 +41,18 @@ pub(crate) struct WalletMachine {
 }
 
 enum Step {
-    Order { order: Order, encoded: Bytes, at: Micros, repeat_only: bool },
+    Order(Placed),
     Get,
     History(Span),
     Erase,
+}
+
+struct Placed {
+    id: Bytes,
+    order: Order,
+    encoded: Bytes,
+    at: Micros,
+    repeat_only: bool,
 }
 
 #[async_trait]
@@ -64,12 +72,10 @@ impl Machine for WalletMachine {
         self.load(rows).await?;
         self.receipts.load(ids, rows).await?;
         let (stored, erasures) = (self.stored(), self.wallet.erasures);
-        let mut answers = Vec::with_capacity(steps.len());
+        let (mut answers, mut encoder) = (Vec::with_capacity(steps.len()), Encoder::default());
         for step in steps {
             answers.push(match step {
-                Step::Order { order, encoded, at, repeat_only } => {
-                    self.answer(order, encoded, at, repeat_only)
-                }
+                Step::Order(placed) => self.answer(placed, &mut encoder),
                 Step::Get => encode(&self.wallet),
                 // As of the round's start, which is sound: no call in it has been answered yet.
                 Step::History(span) => encode(&history::read(span, stored, erasures, rows).await?),
@@ -138,9 +144,13 @@ impl WalletMachine {
         Ok(())
     }
 
-    fn answer(&mut self, order: Order, encoded: Bytes, at: Micros, repeat_only: bool) -> Bytes {
+    fn answer(
+        &mut self,
+        Placed { id, order, encoded, at, repeat_only }: Placed,
+        encoder: &mut Encoder,
+    ) -> Bytes {
         let content = order.content();
-        match self.receipts.find(order.id.as_bytes(), content) {
+        match self.receipts.find(&id, content) {
             Found::Repeat(answer) => {
                 self.republish = true;
                 answer.clone()
@@ -149,12 +159,12 @@ impl WalletMachine {
             Found::OtherContent => encode(&self.wallet.refuse(&order, Status::IdReused)),
             Found::Nothing => {
                 let outcome = self.wallet.apply(&order);
-                let answer = encode(&outcome);
+                let answer = encoder.encode(&outcome);
                 if outcome.status() == Status::Applied {
                     let (seq, outcome) = (outcome.seq, answer.clone());
                     self.records.push(Record { seq, at, order: encoded, outcome });
                 }
-                self.receipts.record(order.id.into(), content, answer.clone());
+                self.receipts.record(id, content, answer.clone());
                 answer
             }
         }
@@ -163,16 +173,17 @@ impl WalletMachine {
 
 impl Step {
     fn id(&self) -> Option<Bytes> {
-        let Self::Order { order, .. } = self else { return None };
-        Some(Bytes::copy_from_slice(order.id.as_bytes()))
+        if let Self::Order(placed) = self { Some(placed.id.clone()) } else { None }
     }
 }
 
 fn step_of(operation: &Operation) -> Result<Step, StoreError> {
     let order = |encoded: Bytes, repeat_only| {
-        Ok(Step::Order { order: decode(&encoded)?, encoded, at: operation.at, repeat_only })
+        let mut order: Order = decode(&encoded)?;
+        let id = mem::take(&mut order.id).into();
+        Ok(Step::Order(Placed { id, order, encoded, at: operation.at, repeat_only }))
     };
-    match decode::<Request>(&operation.body)?.call {
+    match share::<Request>(operation.body.clone())?.call {
         Some(Call::Apply(encoded)) => order(encoded, false),
         Some(Call::Recall(encoded)) => order(encoded, true),
         Some(Call::Get(())) => Ok(Step::Get),

@@ -132,7 +132,10 @@ pub(super) struct Record {
 
 impl Order {
     pub fn name_balances(&self, outcome: &Outcome) -> BTreeMap<String, String> {
-        let pairs = self.changes.iter().zip(&outcome.balances);
-        pairs.map(|(change, balance)| (change.currency.clone(), balance.to_string())).collect()
+        let mut named = BTreeMap::new();
+        for (change, balance) in self.changes.iter().zip(&outcome.balances) {
+            named.insert(change.currency.clone(), balance.to_string());
+        }
+        named
     }
 }

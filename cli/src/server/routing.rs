@@ -1,9 +1,6 @@
-//! The router of this process: its store, its address and its task.
+//! The router of this process: its store and its task.
 
-use std::{
-    net::{IpAddr, Ipv6Addr},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::OptionFuture;
@@ -12,14 +9,11 @@ use tidings_proto::{SystemClock, link::Member};
 use tidings_router::{Exit, Router, SoloRegistry};
 use tidings_store::{CqlStore, EmbeddedStore, JournalStore, Registry, Store, backup::Source};
 use tidings_tls::Tls;
-use tokio::{net::TcpListener, task::JoinHandle};
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::{Role, bind, system};
-use crate::{
-    config::{Config, DEFAULT_LINK_PORT},
-    data_folder::DataFolder,
-};
+use super::{Role, address::take_place, system};
+use crate::{config::Config, data_folder::DataFolder};
 
 /// The name and address of a router that is alone with its store.
 const SOLO: &str = "embedded";
@@ -134,54 +128,4 @@ impl LocalRouter {
         self.leave.cancel();
         self.exit().await;
     }
-}
-
-/// The link listener, the router's name and the address that others dial.
-///
-/// Several `serve` processes on one host take any free link port. Each is named after its backend
-/// port instead, so that it gets its topics back after a restart.
-async fn take_place(
-    config: &Config,
-    serve_port: Option<u16>,
-) -> Result<(TcpListener, String, String)> {
-    let (host, port) = match &config.advertise {
-        Some(text) => split_host(text).map(|(host, port)| (Some(host), port))?,
-        None => (None, None),
-    };
-    let default_port = if serve_port.is_some() { 0 } else { DEFAULT_LINK_PORT };
-    let default =
-        format!("{}:{}", host.as_deref().unwrap_or("127.0.0.1"), port.unwrap_or(default_port));
-    let listener =
-        bind(config.link_listen.as_ref().unwrap_or(&default), "--link-listen", config).await?;
-    let bound = listener.local_addr()?;
-    let host = host.unwrap_or_else(|| bracketed(bound.ip()));
-    if host == "0.0.0.0" || host == "[::]" {
-        bail!("other routers cannot dial {host}; give this host's address with --advertise");
-    }
-    let address = format!("{host}:{}", port.unwrap_or(bound.port()));
-    Ok((
-        listener,
-        port.is_none()
-            .then_some(serve_port)
-            .flatten()
-            .map_or(address.clone(), |port| format!("{host}:{port}")),
-        address,
-    ))
-}
-
-fn split_host(text: &str) -> Result<(String, Option<u16>)> {
-    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
-        return Ok((bracketed(ip.into()), None));
-    }
-    let Some((host, port)) = text.rsplit_once(':') else { return Ok((text.into(), None)) };
-    let port = port
-        .parse()
-        .ok()
-        .filter(|&port| port != 0)
-        .context("--advertise takes HOST or HOST:PORT")?;
-    Ok((host.into(), Some(port)))
-}
-
-fn bracketed(ip: IpAddr) -> String {
-    if ip.is_ipv6() { format!("[{ip}]") } else { ip.to_string() }
 }

@@ -16,6 +16,7 @@ mod overload;
 mod pages;
 mod rates;
 mod resume;
+mod resume_many;
 mod rotation;
 mod settings;
 #[path = "../support/mod.rs"]

@@ -51,8 +51,17 @@ impl Session {
         self.add(&topic, Request { id: Some(id), version })
     }
 
+    pub(super) fn unsubscribe(&mut self, name: &str) {
+        self.withdraw(name);
+        // The client may hold an automatic copy that `resume` has left and `follow` would begin.
+        let Subscriptions { is_following, has_resumed, declined, .. } = &mut self.subscriptions;
+        if *has_resumed && !*is_following && declined.len() < self.proxy.limits.subscriptions {
+            declined.insert(name.into());
+        }
+    }
+
     /// Ends a subscription at the client's wish.
-    pub(super) fn withdraw(&mut self, name: &str) {
+    fn withdraw(&mut self, name: &str) {
         if let Some(id) = self.remove(name) {
             let replaced = Error::unavailable("a later command for this topic took its place");
             self.reply(id, Err(replaced));

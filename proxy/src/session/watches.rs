@@ -30,7 +30,7 @@ impl Watches {
         let mut watches = Self::default();
         watches.match_player(proxy, outbox, player)?;
         poll_fn(|cx| {
-            outbox.watch(cx.waker())?;
+            outbox.wake_on_change(cx.waker())?;
             outbox.take_alert();
             watches.review(proxy, outbox, player)?;
             if watches.is_loaded() { Poll::Ready(Ok::<_, Error>(())) } else { Poll::Pending }

@@ -137,7 +137,7 @@ impl Task {
         match result {
             Ok(outcome) => self.answer(calls, outcome, flushed).await,
             Err(error) => {
-                let error = Error::unavailable(format!("the store failed: {error}"));
+                let error = Error::from(error);
                 calls
                     .into_iter()
                     .for_each(|call| call.peer.reply(call.id, Body::Error(error.clone())));

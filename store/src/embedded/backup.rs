@@ -14,7 +14,7 @@ use super::{
     name,
     record::Record,
     view::View,
-    writer::Change,
+    writer::Work,
 };
 use crate::{
     Entry, StoreError,
@@ -61,7 +61,7 @@ impl Source for EmbeddedStore {
 impl Target for EmbeddedStore {
     async fn put(&self, journal: &str, entry: &Entry) -> Result<(), StoreError> {
         let append = Append::new(journal, entry, self.shared.clock.now())?.unconditional();
-        self.submit(append.bytes(), Change::Append(append)).await.map(drop)
+        self.submit(append.bytes(), Work::Append(append)).await.map(drop)
     }
 
     async fn finish(&self) -> Result<(), StoreError> {

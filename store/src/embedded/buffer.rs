@@ -13,15 +13,16 @@ use std::{
 use fjall::SeqNo;
 
 use super::{
-    engine::{Engine, Fault, POLL, Space, Write},
+    engine::{Engine, Fault, POLL, Space},
     log::Log,
     memtable::Memtable,
     view::View,
+    writes::Writes,
 };
 
 /// Past either, the memtable is flushed. Writes wait if the one before is still being flushed.
-const MEMTABLE_BYTES: usize = 32 << 20;
-const LOG_BYTES: u64 = 64 << 20;
+const MEMTABLE_BYTES: usize = 64 << 20;
+const LOG_BYTES: u64 = 128 << 20;
 
 pub(super) struct Buffer {
     pub engine: Arc<Engine>,
@@ -54,17 +55,17 @@ impl Buffer {
     }
 
     /// Makes the writes durable. [`Buffer::show`] must follow.
-    pub fn store(&mut self, writes: &[Write], oldest_view: SeqNo) -> Result<(), Fault> {
+    pub fn store(&mut self, writes: &Writes, oldest_view: SeqNo) -> Result<(), Fault> {
         if self.memtable.bytes() > MEMTABLE_BYTES || self.log.bytes() > LOG_BYTES {
             self.begin_flush(oldest_view)?;
         }
-        self.log.append(writes)
+        self.log.append(writes.bytes())
     }
 
     /// `last_read` is the latest batch as of which a view is in use, if any is.
-    pub fn show(&mut self, writes: Vec<Write>, last_read: Option<u64>) {
+    pub fn show(&mut self, writes: &Writes, last_read: Option<u64>) {
         self.batch += 1;
-        self.memtable.apply(self.batch, writes, last_read);
+        self.memtable.apply(self.batch, writes.bytes(), last_read).expect("they were encoded here");
     }
 
     /// Waits for the flush before, and for compaction to catch up if it is far behind.
@@ -79,7 +80,7 @@ impl Buffer {
         let engine = self.engine.clone();
         self.flush = Task::spawn("tidings-flush", move || {
             for space in Space::ALL {
-                engine.add_table(space, full.sorted(space, u64::MAX))?;
+                full.in_order(space, u64::MAX, |changes| engine.add_table(space, changes))?;
             }
             files.remove()
         })?;

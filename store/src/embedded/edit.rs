@@ -7,11 +7,14 @@ use prost::Message;
 use tidings_proto::{Cell, Micros};
 
 use super::{
-    engine::{Fault, Write},
+    engine::Fault,
     name::{self, List, Name},
     record::{Head, Ledger, Record, Summary},
     view::View,
+    writes::Writes,
 };
+
+const USUAL_WRITE_BYTES: usize = 192;
 
 pub(super) struct Edit<'a> {
     pub view: &'a View,
@@ -33,7 +36,7 @@ pub(super) struct Slot<'a> {
 
 /// An edit, ready to commit.
 pub(super) struct Batch {
-    pub writes: Vec<Write>,
+    pub writes: Writes,
     pub ledger: Ledger,
     /// The least of the entries that it puts in the due list.
     pub first_due: Option<Vec<u8>>,
@@ -42,6 +45,10 @@ pub(super) struct Batch {
 impl<'a> Edit<'a> {
     pub fn new(view: &'a View, ledger: Ledger, now: Micros, marker_retention: Micros) -> Self {
         Self { view, now, marker_retention, ledger, slots: HashMap::default() }
+    }
+
+    pub fn reserve(&mut self, cells: usize) {
+        self.slots.reserve(cells);
     }
 
     /// Deleting a key or a topic writes only its marker. Reads skip what that covers until the
@@ -79,7 +86,7 @@ impl<'a> Edit<'a> {
     }
 
     pub fn finish(mut self) -> Result<Batch, Fault> {
-        let writes = Vec::with_capacity(self.slots.len());
+        let writes = Writes::with_capacity(self.slots.len() * USUAL_WRITE_BYTES);
         let mut batch = Batch { writes, ledger: self.ledger, first_due: None };
         let mut summaries = HashMap::default();
         let mut buffer = Vec::new();
@@ -92,8 +99,8 @@ impl<'a> Edit<'a> {
             }
         }
         for (name, summary) in summaries {
-            let value = (summary.markers > 0).then(|| summary.encode_to_vec().into());
-            batch.writes.push(Write::record(&name, value));
+            let value = (summary.markers > 0).then(|| summary.encode_to_vec());
+            batch.writes.record(&name, value.as_deref());
         }
         Ok(batch)
     }
@@ -169,17 +176,16 @@ impl Batch {
 
     fn move_entry(&mut self, [from, to]: [Option<Vec<u8>>; 2]) {
         if let Some(key) = from {
-            self.writes.push(Write::index(&key, false));
+            self.writes.index(&key, false);
             self.ledger.dead_index_entries += 1;
         }
         if let Some(key) = to {
-            self.writes.push(Write::index(&key, true));
+            self.writes.index(&key, true);
         }
     }
 
     fn update_record(&mut self, name: &[u8], slot: &Slot, buffer: &mut Vec<u8>) {
-        self.writes
-            .push(Write::record(name, slot.record.as_ref().map(|record| record.encode(buffer))));
+        self.writes.record(name, slot.record.as_ref().map(|record| record.encode(buffer)));
         // Overwritten values are left to ordinary compaction, which such writes keep going.
         if let Some(stored) = slot.stored.filter(|_| !slot.head().is_some_and(|h| h.is_value())) {
             let bytes = name.len() + stored.encoded_len() + slot.stored_bytes;

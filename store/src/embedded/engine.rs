@@ -7,8 +7,10 @@
 use std::{io, path::Path, sync::Arc, time::Duration};
 
 use fjall::{
-    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, SeqNo, Slice,
-    config::{FilterPolicy, PartitioningPolicy},
+    AbstractTree, Database, Keyspace, KeyspaceCreateOptions, PersistMode, SeqNo,
+    config::{
+        BlockSizePolicy, FilterPolicy, HashRatioPolicy, PartitioningPolicy, RestartIntervalPolicy,
+    },
 };
 use tidings_proto::Clock;
 
@@ -16,6 +18,8 @@ use super::{journal::ExpiryFilter, memtable::Change};
 
 /// The cache of blocks read from disk. Past it, blocks are dropped.
 const CACHE_BYTES: u64 = 64 << 20;
+
+const RECORD_BLOCK_BYTES: u32 = 2 << 10;
 
 const TABLE_BYTES: u64 = 64 << 20;
 
@@ -36,16 +40,6 @@ pub(super) enum Space {
     Records = 0,
     Index = 1,
     Rows = 2,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(super) struct Write {
-    pub space: Space,
-    pub key: Slice,
-    /// `None` removes the key.
-    pub value: Option<Slice>,
-    /// Whether a scan must find it. Keeping keys in order is most of a write's cost.
-    pub is_scanned: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -72,7 +66,13 @@ impl Engine {
             }))
             .open()?;
         let options = KeyspaceCreateOptions::default;
-        let records = database.keyspace("records", options)?;
+        // Every post looks its cell up, so small blocks are read, and searched by hash.
+        let records = database.keyspace("records", || {
+            options()
+                .data_block_size_policy(BlockSizePolicy::all(RECORD_BLOCK_BYTES))
+                .data_block_hash_ratio_policy(HashRatioPolicy::all(2.0))
+                .data_block_restart_interval_policy(RestartIntervalPolicy::all(2))
+        })?;
         let index =
             database.keyspace("index", || options().filter_policy(FilterPolicy::disabled()))?;
         // Most lookups here miss, so they read only filters. In parts, large ones fit in the cache.
@@ -92,8 +92,13 @@ impl Engine {
     }
 
     /// Returns once the changes, which are in order, are durable.
-    pub fn add_table(&self, space: Space, changes: Vec<Change>) -> Result<(), Fault> {
-        if changes.is_empty() {
+    pub fn add_table(
+        &self,
+        space: Space,
+        changes: &mut dyn Iterator<Item = Change>,
+    ) -> Result<(), Fault> {
+        let mut changes = changes.peekable();
+        if changes.peek().is_none() {
             return Ok(());
         }
         let mut table = self.keyspace(space).start_ingestion()?;
@@ -139,21 +144,6 @@ impl Engine {
 
 impl Space {
     pub const ALL: [Self; 3] = [Self::Records, Self::Index, Self::Rows];
-}
-
-impl Write {
-    pub fn record(name: &[u8], value: Option<Slice>) -> Self {
-        Self { space: Space::Records, key: name.into(), value, is_scanned: false }
-    }
-
-    pub fn index(entry: &[u8], is_listed: bool) -> Self {
-        let value = is_listed.then(Slice::empty);
-        Self { space: Space::Index, key: entry.into(), value, is_scanned: true }
-    }
-
-    pub fn row(name: &[u8], value: Option<Slice>, is_scanned: bool) -> Self {
-        Self { space: Space::Rows, key: name.into(), value, is_scanned }
-    }
 }
 
 impl From<fjall::Error> for Fault {

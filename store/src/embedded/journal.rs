@@ -21,7 +21,7 @@ pub(super) use self::{
     expiry::{DeadRows, ExpiryFilter},
     layout::to_item,
 };
-use super::{EmbeddedStore, engine::Fault, view::View, writer::Change};
+use super::{EmbeddedStore, engine::Fault, view::View, writer::Work};
 use crate::{Entry, JournalStore, RowKey, Scan, StoreError, journal::value};
 
 /// The most keys that are looked up on the caller's thread. More go to a blocking thread.
@@ -40,7 +40,7 @@ impl JournalStore for EmbeddedStore {
 
     async fn append(&self, journal: &str, entry: Arc<Entry>) -> Result<bool, StoreError> {
         let append = Append::new(journal, &entry, self.shared.clock.now())?;
-        self.submit(append.bytes(), Change::Append(append)).await
+        self.submit(append.bytes(), Work::Append(append)).await
     }
 
     async fn get(&self, journal: &str, keys: &[RowKey]) -> Result<Vec<Option<Bytes>>, StoreError> {

@@ -1,6 +1,6 @@
 //! The files that make a batch durable, until it is in a table.
 //!
-//! A record is a checksum, a length and some writes. Each is synced before the next is begun, so
+//! A record is a head and a batch. Each is synced before the next is begun, so
 //! only the last can be torn. Zeros are written ahead of the records: a sync that changes neither a
 //! file's size nor its blocks takes a third of the time.
 
@@ -10,23 +10,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fjall::Slice;
-use prost::encoding::{decode_varint, encode_varint};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use super::engine::{Fault, Space, Write};
+use super::engine::Fault;
 
-const CHECKSUM_BYTES: usize = 8;
-const HEAD_BYTES: usize = CHECKSUM_BYTES + 4;
+/// The batch's length and checksum, then a checksum of those and of the record's place in its file.
+const HEAD_BYTES: usize = 4 + 8 + 4;
 
 const ZEROS_BYTES: u64 = 256 << 10;
 
 /// Past it, the buffer is given back after its record.
 const KEPT_BUFFER_BYTES: usize = 2 << 20;
-
-/// A write's first byte is its keyspace and these.
-const HAS_VALUE: u8 = 0x10;
-const IS_SCANNED: u8 = 0x20;
 
 /// The newest file. Files are numbered.
 pub(super) struct Log {
@@ -46,23 +40,26 @@ pub(super) struct Finished {
 
 impl Log {
     /// Hands over each batch in the folder, oldest first. It needs no room on the disk.
-    pub fn open(dir: &Path, mut replay: impl FnMut(Vec<Write>)) -> Result<Self, Fault> {
+    pub fn open(
+        dir: &Path,
+        mut replay: impl FnMut(&[u8]) -> Result<(), Fault>,
+    ) -> Result<Self, Fault> {
         let numbers = numbers_in(dir)?;
         let (Some(&number), mut end) = (numbers.last(), 0) else { return Self::create(dir, 1) };
         for &each in &numbers {
             let bytes = fs::read(dir.join(each.to_string()))?;
-            let mut rest = &bytes[..];
-            while let Some((body, after)) = split_record(rest).filter(|_| is_sound(rest)) {
-                replay(decode(body)?);
-                rest = after;
+            end = 0;
+            while let Some(batch) = batch_at(&bytes, end) {
+                replay(batch)?;
+                end += HEAD_BYTES + batch.len();
             }
-            let is_torn = rest.iter().any(|&byte| byte != 0);
-            let goes_on = split_record(rest).is_some_and(|(_, after)| is_sound(after));
-            if is_torn && (each != number || goes_on) {
+            if let Some(last) = bytes[end..].iter().rposition(|&byte| byte != 0)
+                && (each != number || (end..end + last).any(|at| batch_at(&bytes, at).is_some()))
+            {
                 return Err(Fault::Damaged);
             }
-            end = (bytes.len() - rest.len()) as u64;
         }
+        let end = end as u64;
         let file = File::options().write(true).open(dir.join(number.to_string()))?;
         file.set_len(end)?;
         // The last record, or the file itself, may have been made by a process that died before its sync.
@@ -72,8 +69,9 @@ impl Log {
     }
 
     /// After an error, it must be opened again.
-    pub fn append(&mut self, writes: &[Write]) -> Result<(), Fault> {
-        encode(writes, &mut self.buffer);
+    pub fn append(&mut self, batch: &[u8]) -> Result<(), Fault> {
+        self.buffer.extend(head(batch, self.end));
+        self.buffer.extend_from_slice(batch);
         let end = self.end + self.buffer.len() as u64;
         if end > self.zeros_end {
             self.zeros_end = end.next_multiple_of(ZEROS_BYTES);
@@ -129,50 +127,25 @@ fn numbers_in(dir: &Path) -> Result<Vec<u64>, Fault> {
     Ok(numbers)
 }
 
-fn encode(writes: &[Write], record: &mut Vec<u8>) {
-    record.resize(HEAD_BYTES, 0);
-    for Write { space, key, value, is_scanned } in writes {
-        let flags = u8::from(value.is_some()) * HAS_VALUE + u8::from(*is_scanned) * IS_SCANNED;
-        record.push(*space as u8 | flags);
-        for part in [key].into_iter().chain(value) {
-            encode_varint(part.len() as u64, record);
-            record.extend_from_slice(part);
-        }
-    }
-    let length = u32::try_from(record.len() - HEAD_BYTES).expect("the queue holds far less");
-    record[CHECKSUM_BYTES..HEAD_BYTES].copy_from_slice(&length.to_le_bytes());
-    let checksum = xxh3_64(&record[CHECKSUM_BYTES..]);
-    record[..CHECKSUM_BYTES].copy_from_slice(&checksum.to_le_bytes());
+fn head(batch: &[u8], place: u64) -> Vec<u8> {
+    let length = u32::try_from(batch.len()).expect("the queue holds far less");
+    let facts = [&length.to_le_bytes()[..], &xxh3_64(batch).to_le_bytes()].concat();
+    [&facts[..], &head_checksum(&facts, place)].concat()
 }
 
-/// The first record's body and what follows it, by a length that may be wrong.
-fn split_record(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (length, rest) = bytes.get(CHECKSUM_BYTES..)?.split_first_chunk()?;
-    rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+fn head_checksum(facts: &[u8], place: u64) -> [u8; 4] {
+    (xxh3_64_with_seed(facts, place) as u32).to_le_bytes()
 }
 
-/// Whether the bytes begin with a whole record.
-fn is_sound(bytes: &[u8]) -> bool {
-    split_record(bytes).is_some_and(|(body, _)| {
-        let checksum = xxh3_64(&bytes[CHECKSUM_BYTES..HEAD_BYTES + body.len()]);
-        bytes.starts_with(&checksum.to_le_bytes())
-    })
-}
-
-pub(super) fn decode(mut body: &[u8]) -> Result<Vec<Write>, Fault> {
-    let mut writes = Vec::new();
-    while let Some(&first) = body.split_off_first() {
-        let space = Space::ALL.get(usize::from(first & !(HAS_VALUE | IS_SCANNED)));
-        let (space, key) = (*space.ok_or(Fault::Damaged)?, take_part(&mut body)?);
-        let value = (first & HAS_VALUE != 0).then(|| take_part(&mut body)).transpose()?;
-        writes.push(Write { space, key, value, is_scanned: first & IS_SCANNED != 0 });
-    }
-    Ok(writes)
-}
-
-fn take_part(body: &mut &[u8]) -> Result<Slice, Fault> {
-    let length = decode_varint(body)?.try_into().map_err(|_| Fault::Damaged)?;
-    Ok(body.split_off(..length).ok_or(Fault::Damaged)?.into())
+/// `None` unless a whole record begins there.
+fn batch_at(file: &[u8], place: usize) -> Option<&[u8]> {
+    let (head, rest) = file[place..].split_first_chunk::<HEAD_BYTES>()?;
+    let (facts, checksum) = head.split_last_chunk()?;
+    let (length, batch_checksum) = facts.split_first_chunk()?;
+    let batch = rest.get(..u32::from_le_bytes(*length) as usize)?;
+    let is_sound = *checksum == head_checksum(facts, place as u64)
+        && batch_checksum == xxh3_64(batch).to_le_bytes();
+    is_sound.then_some(batch)
 }
 
 #[cfg(test)]
@@ -181,14 +154,17 @@ mod tests {
 
     use super::*;
 
-    fn batch(number: u8) -> Vec<Write> {
-        let value = Some(Slice::from(vec![number; 40]));
-        vec![Write::record(&[number], value), Write::index(&[number], false)]
+    fn batch(number: u8) -> Vec<u8> {
+        vec![number; 40]
     }
 
-    fn open(dir: &TempDir) -> Result<(Log, Vec<Vec<Write>>), Fault> {
+    fn open(dir: &TempDir) -> Result<(Log, Vec<Vec<u8>>), Fault> {
         let mut batches = Vec::new();
-        Ok((Log::open(dir.path(), |batch| batches.push(batch))?, batches))
+        let log = Log::open(dir.path(), |batch| {
+            batches.push(batch.to_vec());
+            Ok(())
+        })?;
+        Ok((log, batches))
     }
 
     /// A folder with two batches, and where each ends.
@@ -225,11 +201,14 @@ mod tests {
                 open(&dir).unwrap().0.rotate().unwrap();
             }
             let file = dir.path().join("1");
-            let mut bytes = fs::read(&file).unwrap();
-            bytes[ends[usize::from(has_later_file)] - 1] ^= 1;
-            fs::write(&file, &bytes).unwrap();
-            assert!(matches!(open(&dir), Err(Fault::Damaged)));
-            assert!(fs::read(&file).unwrap() == bytes);
+            let whole = fs::read(&file).unwrap();
+            for place in 0..ends[usize::from(has_later_file)] {
+                let mut bytes = whole.clone();
+                bytes[place] ^= 1;
+                fs::write(&file, &bytes).unwrap();
+                assert!(matches!(open(&dir), Err(Fault::Damaged)), "byte {place}");
+                assert!(fs::read(&file).unwrap() == bytes);
+            }
         }
     }
 

@@ -1,18 +1,23 @@
 //! The writes that are not yet in a table.
 //!
 //! Most are only ever looked up by name, so they are hashed, and sorted once when they are flushed.
-//! A key is overwritten in place, and its old value kept only for a read that is under way.
+//! Their bytes lie together in one buffer, since freeing them one by one scatters the allocator's
+//! memory and slows everything else. A value is overwritten in place, unless a read may still want it.
 
-use std::{collections::BTreeSet, collections::hash_map::Entry, mem, ops::Bound};
+use std::{collections::BTreeSet, hash::BuildHasher, mem, ops::Bound};
 
 use fjall::Slice;
-use foldhash::{HashMap, HashMapExt};
+use foldhash::{HashMap, fast::RandomState};
+use hashbrown::{HashTable, hash_table};
 use parking_lot::RwLock;
 
-use super::engine::{Space, Write};
+use super::{
+    engine::{Fault, Space},
+    writes::{self, Write},
+};
 
-/// What a key takes beyond its bytes and its value's.
-const ENTRY_BYTES: usize = 128;
+/// What a key, an earlier value or a place in the order takes, beyond its bytes.
+const ENTRY_BYTES: usize = 64;
 
 /// A key with its value, or with `None` if it has been removed.
 pub(super) type Change = (Slice, Option<Slice>);
@@ -22,40 +27,52 @@ pub(super) struct Memtable(RwLock<[Part; 3]>);
 
 #[derive(Default)]
 struct Part {
-    latest: HashMap<Slice, Version>,
-    /// Oldest first.
-    earlier: HashMap<Slice, Vec<Version>>,
+    text: Vec<u8>,
+    entries: HashTable<Entry>,
+    hasher: RandomState,
+    /// By where their key starts, and oldest first.
+    earlier: HashMap<usize, Vec<Version>>,
     scanned: BTreeSet<Slice>,
-    bytes: usize,
+    /// The memory taken beside `text`.
+    overhead: usize,
 }
 
+struct Entry {
+    key_start: usize,
+    key_bytes: u32,
+    is_scanned: bool,
+    latest: Version,
+}
+
+#[derive(Clone, Copy, Default)]
 struct Version {
     batch: u64,
-    value: Option<Slice>,
-    is_scanned: bool,
+    start: usize,
+    room: u32,
+    /// `None` if the key was removed.
+    bytes: Option<u32>,
 }
 
 impl Memtable {
     /// An empty one that will not have to grow under the same load.
     pub fn sized_like(other: &Self) -> Self {
         let like = |part: &Part| Part {
-            latest: HashMap::with_capacity(part.latest.len()),
+            text: Vec::with_capacity(part.text.len() + part.text.len() / 8),
+            entries: HashTable::with_capacity(part.entries.len()),
             ..Part::default()
         };
         Self(RwLock::new(other.0.read().each_ref().map(like)))
     }
 
     /// `last_read` is the latest batch as of which a read is under way, if any is.
-    pub fn apply(&self, batch: u64, writes: Vec<Write>, last_read: Option<u64>) {
+    pub fn apply(&self, batch: u64, writes: &[u8], last_read: Option<u64>) -> Result<(), Fault> {
         let mut parts = self.0.write();
-        for Write { space, key, value, is_scanned } in writes {
-            parts[space as usize].put(key, Version { batch, value, is_scanned }, last_read);
-        }
+        writes::for_each(writes, |write| parts[write.space as usize].put(&write, batch, last_read))
     }
 
     /// `None` if it has no word of the key as of that batch.
     pub fn get(&self, space: Space, key: &[u8], batch: u64) -> Option<Option<Slice>> {
-        self.0.read()[space as usize].get(key, batch).cloned()
+        self.0.read()[space as usize].get(key, batch)
     }
 
     /// The first `limit` changes in a range, among the keys that are scanned.
@@ -68,107 +85,148 @@ impl Memtable {
         limit: usize,
     ) -> Vec<Change> {
         let part = &self.0.read()[space as usize];
-        let change = |key: &Slice| Some((key.clone(), part.get(key, batch)?.clone()));
+        let change = |key: &Slice| Some((key.clone(), part.get(key, batch)?));
         let changes = part.scanned.range::<[u8], _>(range).filter_map(change);
         if descending { changes.rev().take(limit).collect() } else { changes.take(limit).collect() }
     }
 
-    pub fn sorted(&self, space: Space, batch: u64) -> Vec<Change> {
-        let parts = self.0.read();
-        let part = &parts[space as usize];
-        let change = |(key, latest): (&Slice, _)| {
-            Some((key.clone(), part.pick(key, latest, batch)?.clone()))
-        };
-        let mut changes: Vec<_> = part.latest.iter().filter_map(change).collect();
-        drop(parts);
-        changes.sort_unstable_by(|a, b| a.0[..].cmp(&b.0[..]));
-        changes
+    /// Writes to this memtable wait until it has ended.
+    pub fn in_order<T>(
+        &self,
+        space: Space,
+        batch: u64,
+        take: impl FnOnce(&mut dyn Iterator<Item = Change>) -> T,
+    ) -> T {
+        let part = &self.0.read()[space as usize];
+        let key = |entry: &Entry| entry.key(&part.text);
+        let mut entries =
+            Vec::from_iter(part.entries.iter().map(|entry| (start_of(key(entry)), entry)));
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(key(b.1))));
+        let change = |(_, entry)| Some((key(entry).into(), part.value(entry, batch)?));
+        take(&mut entries.into_iter().filter_map(change))
     }
 
     /// Its keys in a keyspace, and the memory that they take.
     pub fn size(&self, space: Space) -> (usize, usize) {
         let part = &self.0.read()[space as usize];
-        (part.latest.len(), part.bytes)
+        (part.entries.len(), part.text.len() + part.overhead)
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.read().iter().map(|part| part.bytes).sum()
+        Space::ALL.into_iter().map(|space| self.size(space).1).sum()
     }
 }
 
 impl Part {
-    fn put(&mut self, key: Slice, mut version: Version, last_read: Option<u64>) {
-        self.bytes += version.bytes();
-        match self.latest.entry(key) {
-            Entry::Vacant(place) => {
-                self.bytes += ENTRY_BYTES + place.key().len();
-                if version.is_scanned {
-                    self.scanned.insert(place.key().clone());
+    fn put(&mut self, write: &Write, batch: u64, last_read: Option<u64>) {
+        let Self { text, entries, hasher, earlier, scanned, overhead } = self;
+        let (hash, is_it) =
+            (hasher.hash_one(write.key), |entry: &Entry| entry.key(text) == write.key);
+        let entry = match entries.entry(hash, is_it, |entry| hasher.hash_one(entry.key(text))) {
+            hash_table::Entry::Occupied(place) => {
+                let entry = place.into_mut();
+                if last_read.is_some_and(|read| entry.latest.batch <= read) {
+                    *overhead += ENTRY_BYTES;
+                    earlier.entry(entry.key_start).or_default().push(mem::take(&mut entry.latest));
                 }
-                place.insert(version);
+                entry
             }
-            Entry::Occupied(mut place) => {
-                if version.is_scanned && !place.get().is_scanned {
-                    self.scanned.insert(place.key().clone());
-                }
-                version.is_scanned |= place.get().is_scanned;
-                let old = mem::replace(place.get_mut(), version);
-                if last_read.is_some_and(|batch| old.batch <= batch) {
-                    self.bytes += ENTRY_BYTES;
-                    self.earlier.entry(place.key().clone()).or_default().push(old);
-                } else {
-                    self.bytes -= old.bytes();
-                }
+            hash_table::Entry::Vacant(place) => {
+                let (key_start, key_bytes) = (text.len(), write.key.len() as u32);
+                *overhead += ENTRY_BYTES;
+                text.extend_from_slice(write.key);
+                let latest = Version::default();
+                place.insert(Entry { key_start, key_bytes, is_scanned: false, latest }).into_mut()
             }
+        };
+        if write.is_scanned && !mem::replace(&mut entry.is_scanned, true) {
+            *overhead += ENTRY_BYTES + write.key.len();
+            scanned.insert(write.key.into());
         }
-        if last_read.is_none() && !self.earlier.is_empty() {
-            let forgotten = mem::take(&mut self.earlier).into_values().flatten();
-            self.bytes -= forgotten.map(|old| ENTRY_BYTES + old.bytes()).sum::<usize>();
+        let (latest, value) = (&mut entry.latest, write.value.unwrap_or_default());
+        (latest.batch, latest.bytes) = (batch, write.value.map(|value| value.len() as u32));
+        if value.len() <= latest.room as usize {
+            text[latest.start..][..value.len()].copy_from_slice(value);
+        } else {
+            (latest.start, latest.room) = (text.len(), value.len() as u32);
+            text.extend_from_slice(value);
         }
     }
 
-    fn get(&self, key: &[u8], batch: u64) -> Option<&Option<Slice>> {
-        self.pick(key, self.latest.get(key)?, batch)
+    fn get(&self, key: &[u8], batch: u64) -> Option<Option<Slice>> {
+        let is_it = |entry: &Entry| entry.key(&self.text) == key;
+        self.value(self.entries.find(self.hasher.hash_one(key), is_it)?, batch)
     }
 
-    fn pick<'a>(
-        &'a self,
-        key: &[u8],
-        latest: &'a Version,
-        batch: u64,
-    ) -> Option<&'a Option<Slice>> {
-        if latest.batch <= batch {
-            return Some(&latest.value);
-        }
-        Some(&self.earlier.get(key)?.iter().rfind(|old| old.batch <= batch)?.value)
+    fn value(&self, entry: &Entry, batch: u64) -> Option<Option<Slice>> {
+        let version = match entry.latest.batch <= batch {
+            true => &entry.latest,
+            false => self.earlier.get(&entry.key_start)?.iter().rfind(|old| old.batch <= batch)?,
+        };
+        Some(version.bytes.map(|bytes| self.text[version.start..][..bytes as usize].into()))
     }
 }
 
-impl Version {
-    fn bytes(&self) -> usize {
-        self.value.as_ref().map_or(0, |value| value.len())
+impl Entry {
+    fn key<'a>(&self, text: &'a [u8]) -> &'a [u8] {
+        &text[self.key_start..][..self.key_bytes as usize]
     }
+}
+
+/// Numbers in the order of the keys, which spare most comparisons a look at the keys themselves.
+fn start_of(key: &[u8]) -> [u64; 4] {
+    let mut start = [[0; 8]; 4];
+    let bytes = key.len().min(size_of_val(&start));
+    start.as_flattened_mut()[..bytes].copy_from_slice(&key[..bytes]);
+    start.map(u64::from_be_bytes)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::collections::BTreeMap;
+
+    use super::{writes::Writes, *};
+
+    fn put(table: &Memtable, batch: u64, key: &[u8], value: Option<&[u8]>, last_read: Option<u64>) {
+        let mut writes = Writes::default();
+        writes.row(key, value, true);
+        table.apply(batch, writes.bytes(), last_read).unwrap();
+    }
 
     #[test]
-    fn an_old_value_is_kept_only_while_a_read_may_want_it() {
+    fn overwriting_takes_no_memory_beyond_what_a_read_may_want() {
         let table = Memtable::default();
-        let put = |batch: u64, last_read| {
-            let value = Some(Slice::from(&batch.to_be_bytes()[..]));
-            table.apply(batch, vec![Write::record(b"k", value)], last_read);
-        };
-        let as_of = |batch| Some(table.get(Space::Records, b"k", batch)??[7]);
-        put(1, None);
-        let one = table.bytes();
-        (2..100).for_each(|batch| put(batch, Some(1)));
-        assert_eq!([0, 1, 99].map(as_of), [None, Some(1), Some(99)]);
-        assert!(table.bytes() < 2 * one);
+        put(&table, 1, b"k", Some(b"1"), None);
+        put(&table, 2, b"k", Some(b"2"), Some(1));
+        let bytes = table.bytes();
+        (3..100).for_each(|batch| put(&table, batch, b"k", Some(b"3"), Some(1)));
+        assert_eq!(table.bytes(), bytes);
+    }
 
-        put(100, None);
-        assert_eq!(table.bytes(), one);
+    #[test]
+    fn each_read_sees_its_own_batch_in_order() {
+        let (table, mut random) = (Memtable::default(), fastrand::Rng::with_seed(1));
+        let (mut model, mut reads) = (BTreeMap::<Slice, Option<Slice>>::new(), Vec::new());
+        for batch in 1..2000 {
+            // Keys that differ only by trailing zeros, or only past the sorted start.
+            let mut key = vec![0; [1, 2, 40][random.usize(..3)]];
+            key.push(random.u8(..4));
+            let value = (random.u8(..4) > 0).then(|| vec![batch as u8; random.usize(..9)]);
+            put(&table, batch, &key, value.as_deref(), reads.last().map(|(batch, _)| *batch));
+            model.insert(key.into(), value.map(Slice::from));
+            match random.u8(..20) {
+                0 => reads.push((batch, Vec::from_iter(model.clone()))),
+                1 if !reads.is_empty() => drop(reads.remove(random.usize(..reads.len()))),
+                _ => {}
+            }
+            for (batch, expected) in &reads {
+                let all = (Bound::Unbounded, Bound::Unbounded);
+                assert_eq!(table.scan(Space::Rows, all, false, *batch, 99), *expected);
+                assert_eq!(
+                    table.in_order(Space::Rows, *batch, |all| Vec::from_iter(all)),
+                    *expected
+                );
+            }
+        }
     }
 }

@@ -96,11 +96,11 @@ impl<'a> Record<'a> {
         Ok(Self { head, body: Body::Stored { record, start } })
     }
 
-    pub fn encode(&self, buffer: &mut Vec<u8>) -> UserValue {
+    pub fn encode<'b>(&self, buffer: &'b mut Vec<u8>) -> &'b [u8] {
         buffer.clear();
         self.head.encode_length_delimited(buffer).expect("a Vec grows");
         buffer.extend_from_slice(&self.body);
-        buffer[..].into()
+        buffer
     }
 
     pub fn to_cell(&self, name: &[u8]) -> Result<Cell, Fault> {

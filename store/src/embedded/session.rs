@@ -13,7 +13,7 @@ use super::{
     Shared,
     buffer::Buffer,
     edit::{Batch, Edit},
-    engine::{Engine, Fault, POLL, Write},
+    engine::{Engine, Fault, POLL},
     folder::Folder,
     journal::{Appender, DeadRows},
     name,
@@ -21,7 +21,8 @@ use super::{
     record::Ledger,
     sweep::Sweeper,
     view::View,
-    writer::Change,
+    writer::Work,
+    writes::Writes,
 };
 
 /// The records in one step of the sweeper, which posts may have to wait for.
@@ -68,24 +69,26 @@ impl Session {
         Ok((session, view))
     }
 
-    /// Stores the changes with one sync, or with none if they change nothing. Notes of each whether
+    /// Stores the group with one sync, or with none if it changes nothing. Notes of each part whether
     /// it was taken, as a post always is.
     pub fn write<'a>(
         &mut self,
-        changes: impl Iterator<Item = &'a Change>,
+        group: impl Iterator<Item = &'a Work>,
+        cells: usize,
         taken: &mut Vec<bool>,
     ) -> Result<(), Fault> {
         let mut edit = self.edit(&self.view);
+        edit.reserve(cells);
         let mut appender = Appender::new(&self.view);
-        for change in changes {
-            taken.push(match change {
-                Change::Posts(posts) => {
+        for work in group {
+            taken.push(match work {
+                Work::Posts(posts) => {
                     for post in posts {
                         post.cells.iter().try_for_each(|cell| edit.merge(&post.topic, cell))?;
                     }
                     true
                 }
-                Change::Append(append) => appender.offer(append)?,
+                Work::Append(append) => appender.offer(append)?,
             });
         }
         let mut batch = edit.finish()?;
@@ -108,7 +111,7 @@ impl Session {
     /// Notices failures in the background and gives back space.
     pub fn tidy(&mut self, folder: &Folder) -> Result<(), Fault> {
         self.buffer.poll(self.oldest_view())?;
-        self.publish(Vec::new());
+        self.publish(&Writes::default());
         let (newest, oldest) = (self.view.seqno(), self.oldest_view());
         self.buffer.engine.release(oldest)?;
         if self.sweeper.is_behind {
@@ -125,7 +128,7 @@ impl Session {
             &mut self.dead_rows,
         )?;
         if self.dead_rows != self.view.figures(name::DEAD_ROWS)? {
-            batch.writes.push(figures(name::DEAD_ROWS, &self.dead_rows));
+            batch.writes.record(name::DEAD_ROWS, Some(&self.dead_rows.encode_to_vec()));
         }
         self.commit(batch)
     }
@@ -147,9 +150,9 @@ impl Session {
     fn commit(&mut self, batch: Batch) -> Result<(), Fault> {
         let Batch { mut writes, ledger, first_due } = batch;
         if ledger != self.ledger {
-            writes.push(figures(name::LEDGER, &ledger));
+            writes.record(name::LEDGER, Some(&ledger.encode_to_vec()));
         }
-        if writes.is_empty() {
+        if writes.bytes().is_empty() {
             return Ok(());
         }
         self.buffer.store(&writes, self.oldest_view())?;
@@ -157,11 +160,11 @@ impl Session {
         if let Some(entry) = first_due {
             self.sweeper.notice(entry);
         }
-        self.publish(writes);
+        self.publish(&writes);
         Ok(())
     }
 
-    fn publish(&mut self, writes: Vec<Write>) {
+    fn publish(&mut self, writes: &Writes) {
         // Held throughout, so that no read begins on a view whose values are not being kept.
         let mut shown = self.shared.view.write();
         *shown = None;
@@ -180,10 +183,6 @@ impl Session {
     fn oldest_view(&self) -> SeqNo {
         self.old_views.first().map_or(self.view.seqno(), |old| old.seqno)
     }
-}
-
-fn figures(name: &[u8], figures: &impl Message) -> Write {
-    Write::record(name, Some(figures.encode_to_vec().into()))
 }
 
 #[cfg(test)]
@@ -208,8 +207,8 @@ mod tests {
     }
 
     fn write(session: &mut Session, cells: Vec<Cell>) {
-        let post = Change::Posts(vec![Arc::new(Post { topic: "t".into(), cells })]);
-        session.write([post].iter(), &mut Vec::new()).unwrap();
+        let post = Work::Posts(vec![Arc::new(Post { topic: "t".into(), cells })]);
+        session.write([post].iter(), 0, &mut Vec::new()).unwrap();
     }
 
     #[test]

@@ -39,14 +39,14 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_secs(60);
 
 pub(super) struct Job {
-    pub change: Change,
+    pub work: Work,
     pub weight: usize,
     pub queued_at: Instant,
     pub reply: oneshot::Sender<Result<bool, StoreError>>,
     pub _room: OwnedSemaphorePermit,
 }
 
-pub(super) enum Change {
+pub(super) enum Work {
     Posts(Vec<Arc<Post>>),
     Append(Append),
 }
@@ -83,12 +83,12 @@ impl Writer {
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
             }
-            let cells = group.iter().map(|job| match &job.change {
-                Change::Posts(posts) => posts.iter().map(|post| post.cells.len()).sum(),
-                Change::Append(_) => 0,
+            let cells = group.iter().map(|job| match &job.work {
+                Work::Posts(posts) => posts.iter().map(|post| post.cells.len()).sum(),
+                Work::Append(_) => 0,
             });
             let cells = cells.sum();
-            self.write(&mut group);
+            self.write(&mut group, cells);
             let is_tick = next_tick <= Instant::now();
             if is_behind || is_tick {
                 self.attempt(|session, _| session.sweep(cells));
@@ -101,14 +101,14 @@ impl Writer {
         }
     }
 
-    fn write(&mut self, group: &mut Vec<Job>) {
+    fn write(&mut self, group: &mut Vec<Job>, cells: usize) {
         if group.is_empty() {
             return;
         }
         let mut taken = Vec::with_capacity(group.len());
         let result = self.shared.check_health().and_then(|()| {
             self.attempt(|session, _| {
-                session.write(group.iter().map(|job| &job.change), &mut taken)
+                session.write(group.iter().map(|job| &job.work), cells, &mut taken)
             });
             // The batch may have reached the log, to be found there on reopening.
             self.shared.check_health().map_err(|error| StoreError::Unknown(error.to_string()))
@@ -197,6 +197,6 @@ fn gather(first: Job, queue: &Receiver<Job>, pace: &mut Pace, group: &mut Vec<Jo
 }
 
 fn posts(group: &[Job]) -> usize {
-    let count = |job: &Job| if let Change::Posts(posts) = &job.change { posts.len() } else { 1 };
+    let count = |job: &Job| if let Work::Posts(posts) = &job.work { posts.len() } else { 1 };
     group.iter().map(count).sum()
 }

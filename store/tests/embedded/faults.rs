@@ -28,15 +28,15 @@ async fn stored_posts(dir: &Path) -> BTreeSet<u64> {
 async fn kill_9_loses_nothing_acknowledged_and_splits_no_post() {
     let dir = TempDir::new().unwrap();
     let mut acknowledged = BTreeSet::new();
-    // The longest round goes on past the first flush of a memtable.
-    for (round, posts) in (0..).zip([1, 30, 4000, 7, 100]) {
+    // The long rounds go on past the first flush of a memtable.
+    for (round, posts) in (0..).zip([1, 30, 4000, 3900, 7, 100]) {
         let mut child = Child::start(dir.path());
         let mut replies = vec![child.ask("flood", round * 100_000)];
         replies.extend((0..posts).map(|_| child.reply().unwrap()));
         replies.extend(child.kill());
         acknowledged.extend(replies.iter().filter_map(|reply| reply.parse::<u64>().ok()));
     }
-    assert!(acknowledged.len() >= 4138);
+    assert!(acknowledged.len() >= 8038);
     assert!(stored_posts(dir.path()).await.is_superset(&acknowledged));
 }
 

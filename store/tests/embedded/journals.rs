@@ -53,8 +53,8 @@ async fn stored_entries(dir: &Path) -> u64 {
 #[tokio::test]
 async fn kill_9_loses_no_acknowledged_entry_and_splits_none() {
     let dir = TempDir::new().unwrap();
-    // The longest round goes on past the first flush of a memtable.
-    for entries in [2, 30, 4000, 7] {
+    // The long rounds go on past the first flush of a memtable.
+    for entries in [2, 30, 4000, 4000, 7] {
         let mut child = Child::start(dir.path());
         let mut replies = vec![child.ask("flood-journal", 0)];
         replies.extend((0..entries).map(|_| child.reply().unwrap()));

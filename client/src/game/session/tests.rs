@@ -4,6 +4,7 @@ mod automatic;
 mod calls;
 mod connection;
 mod events;
+mod resuming;
 mod tokens;
 mod topics;
 

@@ -1,23 +1,24 @@
 //! An entry on its way to the writer, and the check of its head there.
 
 use foldhash::HashMap;
+use prost::bytes::Bytes;
 use tidings_proto::Micros;
 
 use super::{DeadRows, layout};
 use crate::{
-    Entry, StoreError,
-    embedded::{
-        engine::{Fault, Write},
-        view::View,
-    },
+    Entry, Row, StoreError,
+    embedded::{engine::Fault, view::View, writes::Writes},
     journal::value,
 };
+
+/// About what a row takes for its group, its expiry and its lengths.
+const ROW_BYTES: usize = 32;
 
 /// Encoded by the caller, which leaves less to the one thread that everyone waits for.
 pub struct Append {
     journal: String,
     number: u64,
-    rows: Vec<Write>,
+    rows: Writes,
     dead: DeadRows,
     is_unconditional: bool,
 }
@@ -32,23 +33,27 @@ pub struct Appender<'a> {
 impl Append {
     pub fn new(journal: &str, entry: &Entry, now: Micros) -> Result<Self, StoreError> {
         layout::check(journal, &[], &[])?;
-        let (mut rows, mut dead) = (Vec::with_capacity(entry.rows.len()), DeadRows::default());
+        let bytes = |row: &Row| {
+            journal.len() + ROW_BYTES + row.key.key.len() + row.value.as_ref().map_or(0, Bytes::len)
+        };
+        let (mut rows, mut dead) =
+            (Writes::with_capacity(entry.rows.iter().map(bytes).sum()), DeadRows::default());
         let mut buffer = Vec::new();
         for row in &entry.rows {
             layout::check(journal, &row.key.group, &row.key.key)?;
             buffer.clear();
             layout::push_row(&mut buffer, journal, &row.key);
             let name_bytes = buffer.len();
-            let value = row.value.as_ref().map(|value| {
+            if let Some(value) = &row.value {
                 value::push(&mut buffer, value, row.expires_at);
-                buffer[name_bytes..].into()
-            });
-            match (&value, row.expires_at) {
+            }
+            match (&row.value, row.expires_at) {
                 (None, _) => dead.add_now(buffer.len()),
                 (Some(_), Some(at)) => dead.add_later(buffer.len(), at, now),
                 (Some(_), None) => {}
             }
-            rows.push(Write::row(&buffer[..name_bytes], value, row.expires_at.is_none()));
+            let (name, value) = buffer.split_at(name_bytes);
+            rows.row(name, row.value.as_ref().map(|_| value), row.expires_at.is_none());
         }
         Ok(Self {
             journal: journal.into(),
@@ -65,8 +70,7 @@ impl Append {
     }
 
     pub fn bytes(&self) -> usize {
-        let row = |row: &Write| row.key.len() + row.value.as_ref().map_or(0, |value| value.len());
-        self.journal.len() + self.rows.iter().map(row).sum::<usize>()
+        self.journal.len() + self.rows.bytes().len()
     }
 }
 
@@ -88,15 +92,14 @@ impl<'a> Appender<'a> {
         Ok(follows)
     }
 
-    pub fn finish(self, writes: &mut Vec<Write>, dead: &mut DeadRows) {
+    pub fn finish(self, writes: &mut Writes, dead: &mut DeadRows) {
         for (journal, taken) in self.taken {
             if let Some(head @ 1..) = taken.iter().map(|append| append.number).max() {
-                let value = Some(layout::head_value(head).into());
-                writes.push(Write::row(&layout::of_head(journal), value, false));
+                writes.row(&layout::of_head(journal), Some(&layout::head_value(head)), false);
             }
             for append in taken {
                 dead.add_all(&append.dead);
-                writes.extend_from_slice(&append.rows);
+                writes.extend(&append.rows);
             }
         }
     }

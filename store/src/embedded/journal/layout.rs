@@ -27,7 +27,8 @@ pub struct Names {
 
 impl Names {
     pub fn new(journal: &str, keys: &[RowKey]) -> Self {
-        let mut bytes = Vec::new();
+        let length = |key: &RowKey| journal.len() + key.group.len() + key.key.len() + 8;
+        let mut bytes = Vec::with_capacity(keys.iter().map(length).sum());
         let ends = keys.iter().map(|key| {
             push_row(&mut bytes, journal, key);
             bytes.len()

@@ -1,4 +1,4 @@
-//! Shorthands for clients' commands.
+//! A shorthand for `connect`.
 
 use crate::{Connect, connect::Mode};
 
