@@ -55,7 +55,9 @@ pub enum Scenario {
     Write,
     /// The greatest rate of debits from one wallet
     Wallet,
-    /// The same, with one debit in each request
+    /// `write` on ten times the cells
+    WriteLarge,
+    /// `wallet` with one debit in each request
     WalletSingles,
     /// Costs at ten times the topics, subscribers, stored keys and chat history
     Growth,
@@ -100,7 +102,7 @@ impl Scenario {
             Self::Subscribe => &[Kind::Centrifugo],
             Self::Reconnect => &[Kind::Centrifugo, Kind::Valkey],
             Self::Write => &[Kind::Valkey, Kind::Nats],
-            Self::Wallet | Self::WalletSingles => &[Kind::Valkey],
+            Self::Wallet | Self::WriteLarge | Self::WalletSingles => &[Kind::Valkey],
             _ => &[],
         };
         kind == Kind::Tidings || rivals.contains(&kind)
@@ -122,6 +124,7 @@ impl Scenario {
             Self::WalletSingles => {
                 hot_wallet::run(bench, "wallet-singles", &hot_wallet::SINGLE).await
             }
+            Self::WriteLarge => write::run_large(bench).await,
             Self::Growth => growth::run(bench).await,
             Self::Sustained => sustained::run(bench).await,
             Self::Transports => transports::run(bench).await,

@@ -38,6 +38,8 @@ impl Valkey {
         let mut command = Command::new(program);
         command
             .args(["--bind", "127.0.0.1", "--port", &address.port().to_string()])
+            // The size at which Tidings empties its own log.
+            .args(["--auto-aof-rewrite-min-size", "128mb"])
             .args(["--appendonly", appendonly, "--appendfsync", "always", "--save", "", "--dir"])
             .arg(folder.path());
         let is_ready = || is_listening(address);

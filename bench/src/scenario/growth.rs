@@ -3,13 +3,9 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::future::try_join_all;
 use tidings_client::{Backend, Event, ReadRequest};
 
-use super::{
-    Bench, broadcast, spread,
-    write::{self, writers::Writer},
-};
+use super::{Bench, broadcast, spread, write};
 use crate::{
     load::{
         Load, Plan, Post, Stage,
@@ -44,7 +40,10 @@ pub async fn run(bench: &Bench) -> Result<Table> {
             deliver(bench, &broadcast::plan(subscribers), stage).await?,
         );
 
-        note("stored keys: a post", overwrite(bench, write::CELLS * times).await?);
+        note(
+            "stored keys: a post",
+            write::on_tidings(bench, write::CELLS * times).await?.cpu_micros,
+        );
 
         let [message, page] = chat(&bench.tidings().await?, write::CELLS * times).await?;
         note("chat history: a message", message);
@@ -57,13 +56,6 @@ async fn deliver(bench: &Bench, plan: &Plan, stage: Stage) -> Result<f64> {
     let server = bench.tidings().await?;
     let mut load = Load::subscribed(&server, plan).await?;
     Ok(load.post(&server, stage).await?.cpu_micros_each())
-}
-
-async fn overwrite(bench: &Bench, cells: usize) -> Result<f64> {
-    let server = bench.tidings().await?;
-    let mut writers = Writer::all(cells, async || Ok(server.backend().clone())).await?;
-    try_join_all(writers.iter_mut().map(Writer::fill)).await?;
-    Ok(write::measure(&mut writers, bench.length, server.pid()).await?.cpu_micros)
 }
 
 /// The cost of a new message, and of a page from anywhere in the history.

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::{Bench, Sizes, spread};
 use crate::{
@@ -17,15 +17,15 @@ const SHARE: f64 = 0.99;
 const LIMIT: Duration = Duration::from_millis(50);
 
 /// Deliveries a second in the first step, and the rise from one to the next.
-const FIRST_LOAD: f64 = 10_000.0;
-const RISE: f64 = 1.15;
-const MOST_STEPS: i32 = 24;
+const FIRST_LOAD: f64 = 15_000.0;
+const RISE: f64 = 1.12;
+const MOST_STEPS: i32 = 32;
 
 const STEP: Duration = Duration::from_millis(1500);
 const STEP_WARM_UP: Duration = Duration::from_millis(100);
 
-/// It ends at this many steps in a row that were not held, so that one hiccup does not end it.
-const FAILURES: usize = 3;
+/// It ends once one load has failed this often, so that one hiccup of the machine does not end it.
+const TRIES: usize = 3;
 
 const HELD: Metric = Metric::rate("load held", "deliveries/s", Role::Target(2.0));
 const SERVER_BUSY: Metric = Metric::new("server busy there", "%", Role::Context);
@@ -64,21 +64,27 @@ pub async fn run(bench: &Bench) -> Result<Table> {
     Ok(table)
 }
 
-/// Each step's deliveries a second, with its outcome.
+/// Each step's deliveries a second, with the outcome of its last try.
 async fn climb(peer: &dyn Peer, plan: &Plan) -> Result<Vec<(usize, Outcome)>> {
     let mut load = Load::subscribed(peer, plan).await?;
     load.idle(spread::SETTLE + spread::WARM_UP).await?;
-    let (mut steps, mut failures) = (Vec::new(), 0);
+    let mut steps = Vec::new();
     for step in 0..MOST_STEPS {
         let posts = (FIRST_LOAD * RISE.powi(step)) as usize * plan.topics / plan.follows.len();
-        let outcome = load.post(peer, Stage::paced(posts, STEP_WARM_UP, STEP)).await?;
-        failures = if is_held(&outcome) { 0 } else { failures + 1 };
+        let stage = Stage::paced(posts, STEP_WARM_UP, STEP);
+        let mut outcome = load.post(peer, stage).await?;
+        for _ in 1..TRIES {
+            if !is_held(&outcome) {
+                outcome = load.post(peer, stage).await?;
+            }
+        }
+        let is_last = !is_held(&outcome);
         steps.push((posts * plan.follows.len() / plan.topics, outcome));
-        if failures == FAILURES {
-            break;
+        if is_last {
+            return Ok(steps);
         }
     }
-    Ok(steps)
+    bail!("every step was held, so the limit is not known")
 }
 
 fn is_held(outcome: &Outcome) -> bool {

@@ -5,6 +5,7 @@ pub mod writers;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
 
 use self::writers::{CALLERS, DEPTH, Sink, Writer};
 use super::Bench;
@@ -31,8 +32,8 @@ pub async fn run(bench: &Bench) -> Result<Vec<Table>> {
     let mut tables = vec![table("Valkey"), table("JetStream")];
     for subject in bench.turns(3) {
         let measured = match subject {
-            0 => on_tidings(bench).await?,
-            1 => on_valkey(bench).await?,
+            0 => on_tidings(bench, CELLS).await?,
+            1 => on_valkey(bench, CELLS).await?,
             _ => on_jetstream(bench).await?,
         };
         for (nth, table) in tables.iter_mut().enumerate() {
@@ -45,15 +46,33 @@ pub async fn run(bench: &Bench) -> Result<Vec<Table>> {
     Ok(tables)
 }
 
-async fn on_tidings(bench: &Bench) -> Result<Throughput> {
+/// The same on more cells than the embedded store keeps in memory.
+pub async fn run_large(bench: &Bench) -> Result<Table> {
+    let cells = 10 * CELLS;
+    let mut table = Table::new("write-large", format!("{cells} cells"), vec!["Tidings", "Valkey"]);
+    for subject in bench.turns(2) {
+        let measured = match subject {
+            0 => on_tidings(bench, cells).await?,
+            _ => on_valkey(bench, cells).await?,
+        };
+        table.add(
+            subject,
+            Metric::rate("posts", "thousands/s", Role::Compared).of(measured.rate / 1e3),
+        );
+        table.add(subject, CPU.of(measured.cpu_micros));
+    }
+    Ok(table)
+}
+
+pub async fn on_tidings(bench: &Bench, cells: usize) -> Result<Throughput> {
     let server = bench.tidings().await?;
-    let mut writers = Writer::all(CELLS, async || Ok(server.backend().clone())).await?;
+    let mut writers = Writer::all(cells, async || Ok(server.backend().clone())).await?;
     measure(&mut writers, bench.length, server.pid()).await
 }
 
-async fn on_valkey(bench: &Bench) -> Result<Throughput> {
+async fn on_valkey(bench: &Bench, cells: usize) -> Result<Throughput> {
     let server = Valkey::start(&bench.host, bench.program(Kind::Valkey)?).await?;
-    let mut writers = Writer::all(CELLS, async || server.connect().await).await?;
+    let mut writers = Writer::all(cells, async || server.connect().await).await?;
     measure(&mut writers, bench.length, server.pid()).await
 }
 
@@ -67,11 +86,12 @@ async fn on_jetstream(bench: &Bench) -> Result<Throughput> {
     Ok(measured)
 }
 
-pub async fn measure(
+async fn measure(
     writers: &mut [Writer<impl Sink + writers::Source>],
     length: Duration,
     server: u32,
 ) -> Result<Throughput> {
+    try_join_all(writers.iter_mut().map(Writer::fill)).await?;
     saturate(writers, WARM_UP, server).await?;
     let measured = saturate(writers, length, server).await?;
     for writer in writers {

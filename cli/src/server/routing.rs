@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, ensure};
 use futures_util::future::OptionFuture;
 use tidings_link::wire;
 use tidings_proto::{SystemClock, link::Member};

@@ -146,3 +146,10 @@ test("a connection that is lost before the reply is resumed by the next", () => 
   const { opening, reconnect } = comeBack(ASKED_FOR, AUTOMATIC);
   assert.deepEqual(reconnect(), opening);
 });
+
+test("a topic that the server follows meanwhile is still asked for", () => {
+  const { give, answer, afterResume } = comeBack(ASKED_FOR, AUTOMATIC);
+  give({ case: "following", value: { topic: "player:41" } });
+  answer([0, 2], DIGESTS.BBBBDDDD);
+  assert.deepEqual(afterResume(), [THE_LONG_WAY[0], THE_LONG_WAY[2], follow()]);
+});

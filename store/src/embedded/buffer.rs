@@ -93,7 +93,10 @@ impl Buffer {
 
     /// Takes note of what has ended in the background.
     pub fn poll(&mut self, oldest_view: SeqNo) -> Result<(), Fault> {
-        self.engine.check_health()?;
+        // It takes a lock that a flush holds through its syncs.
+        if !self.is_flushing() {
+            self.engine.check_health()?;
+        }
         self.compaction.poll()?;
         if self.flush.poll()?.is_some() {
             self.flushing = None;
@@ -106,6 +109,10 @@ impl Buffer {
     pub fn size(&self, space: Space) -> (u64, u64) {
         let (tables, (keys, bytes)) = (self.engine.keyspace(space), self.memtable.size(space));
         ((tables.approximate_len() + keys) as u64, tables.disk_space() + bytes as u64)
+    }
+
+    pub fn unflushed_bytes(&self) -> u64 {
+        self.memtable.bytes() as u64
     }
 
     fn compact(&mut self, oldest_view: SeqNo) -> Result<(), Fault> {

@@ -80,7 +80,16 @@ impl Engine {
             options()
                 .filter_block_partitioning_policy(PartitioningPolicy::new([false, false, true]))
         })?;
-        Ok(Self { keyspaces: [records, index, rows], expiry, database })
+        let keyspaces = [records, index, rows];
+        // Without its empty journal, fjall makes one but forgets its tables' numbers, and hides them.
+        let next = Some(database.snapshot().seqno());
+        if keyspaces.iter().any(|keyspace| keyspace.tree.get_highest_seqno() >= next) {
+            return Err(io::Error::other(
+                "fjall's journal was missing and has been made anew; start again",
+            )
+            .into());
+        }
+        Ok(Self { keyspaces, expiry, database })
     }
 
     pub fn keyspace(&self, space: Space) -> &Keyspace {
@@ -167,5 +176,30 @@ impl From<fjall::LsmError> for Fault {
 impl From<prost::DecodeError> for Fault {
     fn from(_: prost::DecodeError) -> Self {
         Self::Damaged
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fjall::{Readable, Slice};
+    use tidings_proto::ManualClock;
+
+    use super::*;
+
+    #[test]
+    fn tables_are_never_hidden_for_want_of_fjalls_journal() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let open = || Engine::open(dir.path(), Arc::new(ManualClock::new(1)));
+        let engine = open().unwrap();
+        for value in 0..20 {
+            let change = (Slice::from("k"), Some(Slice::from([value])));
+            engine.add_table(Space::Records, &mut [change].into_iter()).unwrap();
+        }
+        drop(engine);
+        std::fs::remove_file(dir.path().join("0.jnl")).unwrap();
+
+        let engine = open().or_else(|_| open()).unwrap();
+        let stored = engine.database.snapshot().get(engine.keyspace(Space::Records), "k").unwrap();
+        assert_eq!(stored.as_deref(), Some(&[19][..]));
     }
 }

@@ -37,6 +37,7 @@ struct Part {
     overhead: usize,
 }
 
+#[derive(Clone)]
 struct Entry {
     key_start: usize,
     key_bytes: u32,
@@ -62,6 +63,16 @@ impl Memtable {
             ..Part::default()
         };
         Self(RwLock::new(other.0.read().each_ref().map(like)))
+    }
+
+    /// One keyspace, without its order. Copying it holds writes up far less than sorting it would.
+    pub fn copy(&self, space: Space) -> Self {
+        let (mut parts, part) = (<[Part; 3]>::default(), &self.0.read()[space as usize]);
+        let (text, entries, earlier) =
+            (part.text.clone(), part.entries.clone(), part.earlier.clone());
+        parts[space as usize] =
+            Part { text, entries, earlier, hasher: part.hasher.clone(), ..Part::default() };
+        Self(RwLock::new(parts))
     }
 
     /// `last_read` is the latest batch as of which a read is under way, if any is.

@@ -118,7 +118,8 @@ impl Plan {
         let row_bytes = at_least(dead_rows.bytes, DEAD_RECORD_BYTES.max(rows / DEAD_RECORD_SHARE));
         // What lives on is on the disk twice for a moment, and that must not fill it.
         let kept = |all: u64, dead| if dead > 0 { all.saturating_sub(dead) } else { 0 };
-        let copied = index + kept(records, record_bytes) + kept(rows, row_bytes);
+        let copied =
+            buffer.unflushed_bytes() + index + kept(records, record_bytes) + kept(rows, row_bytes);
         (record_bytes + index_entries + row_bytes > 0 && folder.free_bytes() > copied + SPARE_BYTES)
             .then_some(Self { record_bytes, index_entries, row_bytes })
     }

@@ -85,7 +85,11 @@ impl View {
     /// It does not need the view, whose every overwritten value would have to be kept.
     pub fn everything(&self, space: Space) -> Entries {
         let sorted = |table: &Arc<Memtable>| {
-            table.in_order(space, self.batch, |all| Vec::from_iter(all)).into_iter().map(Ok)
+            table
+                .copy(space)
+                .in_order(space, self.batch, |all| Vec::from_iter(all))
+                .into_iter()
+                .map(Ok)
         };
         let recent = self.memtables.iter().map(|table| Box::new(sorted(table)) as Layer);
         self.over_tables(recent, self.tables.iter(self.engine.keyspace(space)), false)

@@ -50,6 +50,7 @@ async fn make_samples() {
     fs::write(sample("keyspace.cql"), dump).unwrap();
 
     force_tables(&embedded).await;
+    embedded.backend().post(vec![Event::put("logged", "k", "f", "v")]).await.unwrap();
     embedded.kill();
     let mut pack = Command::new("tar");
     pack.args(["--owner=0", "--group=0", "-Sczf", text(&sample("embedded.tar.gz")), "store"]);
@@ -57,7 +58,7 @@ async fn make_samples() {
     fs::write(sample("made-at"), format!("{}\n", SystemClock.now())).unwrap();
 }
 
-/// Enough dead cells make the store flush, so that the sample has tables as well as a journal.
+/// Enough dead cells make the store flush, so that the sample has tables as well as a log.
 async fn force_tables(server: &Server) {
     let filler = |n: u32| Event::put("filler", n.to_string(), "f", "x".repeat(60_000));
     server.backend().post((0..20).map(filler).collect()).await.unwrap();
@@ -65,7 +66,8 @@ async fn force_tables(server: &Server) {
     server.backend().post(vec![wipe]).await.unwrap();
     until("each keyspace has a table", async || {
         let has_table = |id| {
-            let tables = server.path(&format!("tidings-data/store/cells/keyspaces/{id}/tables"));
+            let tables =
+                server.path(&format!("tidings-data/store/cells/tables/keyspaces/{id}/tables"));
             fs::read_dir(tables).unwrap().next().is_some()
         };
         (1..=3).all(has_table).then_some(())

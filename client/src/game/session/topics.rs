@@ -170,7 +170,7 @@ impl Topics {
         let topic = self.topics.entry(name.clone()).or_default();
         (topic.is_automatic, topic.known_to_server) = (true, true);
         match topic.step {
-            Step::Asked(_) => {}
+            Step::Asked(_) | Step::Resuming => {}
             Step::Offered => topic.begin(&name, catch_up, events),
             // The server was given no version, so a snapshot follows.
             _ => topic.begin(&name, 1, events),

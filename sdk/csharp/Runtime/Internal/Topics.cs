@@ -180,8 +180,9 @@ namespace Tidings
         static void Following(Followed topic, long catchUp)
         {
             topic.IsAutomatic = topic.IsKnownToServer = true;
+            if (topic.Step == Step.Asked || topic.Step == Step.Resuming) return;
             // Unless it was offered, the server was given no version, so a snapshot follows.
-            if (topic.Step != Step.Asked) topic.Begin(topic.Step == Step.Offered ? catchUp : 1);
+            topic.Begin(topic.Step == Step.Offered ? catchUp : 1);
         }
 
         Followed FindOrAdd(string name) => topics.Find(name) ?? (topics[name] = new Followed(name, events));

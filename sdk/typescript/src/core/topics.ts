@@ -164,7 +164,7 @@ export class Topics {
   #following({ topic: name, catchUp }: Following): void {
     const topic = this.#entry(name);
     topic.isAutomatic = topic.isKnownToServer = true;
-    if (topic.step.is !== "asked") topic.begin(catchUp);
+    if (topic.step.is !== "asked" && topic.step.is !== "resuming") topic.begin(catchUp);
   }
 
   #drop(topics: Topic[]): void {

@@ -54,3 +54,11 @@ fn after_a_wrong_digest_or_an_error_all_do() {
         assert_eq!(commands(&mut rig), long_way(&TOPICS[..2], &TOPICS[2..]));
     }
 }
+
+#[test]
+fn a_topic_that_the_server_follows_meanwhile_is_still_asked_for() {
+    let (mut rig, id) = resuming();
+    rig.give(0, Body::Following(Following { topic: "x".into(), catch_up: 0 }));
+    rig.give(id, Body::Resumed(Resumed::new([None, Some("v1"), Some("v1"), Some("v1")])));
+    assert_eq!(commands(&mut rig), long_way(&["x"], &[]));
+}
