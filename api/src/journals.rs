@@ -8,8 +8,9 @@ use std::{collections::BTreeMap, time::Duration};
 use futures_util::future::try_join_all;
 use prost::{
     Message,
-    bytes::{Buf, Bytes, BytesMut},
+    bytes::{Buf, Bytes},
 };
+use tidings_link::Encoder;
 use tidings_proto::{Code, Error, link::Operations, millis};
 use tidings_router::{Machine, Machines};
 use tidings_store::StoreError;
@@ -18,9 +19,6 @@ use crate::{
     Api, boards::BoardMachine, counters::CounterMachine, records::RecordMachine,
     wallets::WalletMachine,
 };
-
-/// The most that an [`Encoder`] sets aside.
-const SHARED_BYTES: usize = 8 << 10;
 
 /// Every feature's machine. They take no settings: an operation carries the rules that it needs,
 /// so all routers agree however they are configured.
@@ -79,25 +77,6 @@ impl Api {
         answers.sort_unstable_by_key(|(place, _)| *place);
         let unreadable = |_| Error::new(Code::Internal, "a journal gave an unreadable answer");
         answers.into_iter().map(|(_, answer)| A::decode(&answer[..]).map_err(unreadable)).collect()
-    }
-}
-
-/// Encodes short-lived messages into a few shared buffers, which spares each two allocations.
-#[derive(Default)]
-pub(crate) struct Encoder {
-    buffer: BytesMut,
-    total_bytes: usize,
-}
-
-impl Encoder {
-    pub fn encode(&mut self, message: &impl Message) -> Bytes {
-        let bytes = message.encoded_len();
-        if self.buffer.capacity() < bytes {
-            self.buffer = BytesMut::with_capacity(bytes + self.total_bytes.min(SHARED_BYTES));
-        }
-        self.total_bytes += bytes;
-        message.encode(&mut self.buffer).expect("it has room");
-        self.buffer.split().freeze()
     }
 }
 

@@ -7,12 +7,13 @@
 use std::{collections::BTreeMap, mem, sync::OnceLock, time::Duration};
 
 use prost::{Message, bytes::Bytes};
+use tidings_link::Encoder;
 use tidings_proto::{Micros, micros};
 use tidings_router::{Draft, Rows};
 use tidings_store::{Row, RowKey, StoreError};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::journals::{Encoder, decode};
+use crate::journals::decode;
 
 /// Written with every receipt. A machine that keeps its own state here saves a CQL request.
 pub(crate) const STATE_GROUP: Bytes = Bytes::from_static(b"s");

@@ -12,6 +12,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use prost::Message;
 use serde::{Deserialize, Serialize};
+use tidings_link::Encoder;
 use tidings_proto::{
     Error, Wallet, WalletHistory, WalletHistoryRequest, WalletOp, WalletResult, WalletResults,
     wallet_result::Status,
@@ -23,11 +24,7 @@ use self::{
     messages::{Call, Excerpt, Outcome, Request, Snapshot},
 };
 pub(crate) use self::{machine::WalletMachine, transport::routes};
-use crate::{
-    Api,
-    boards::Fed,
-    journals::{Destination, Encoder},
-};
+use crate::{Api, boards::Fed, journals::Destination};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

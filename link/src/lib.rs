@@ -1,5 +1,6 @@
 //! How the other roles reach routers: topology, persistent links and failover.
 
+mod encoder;
 mod link;
 pub mod pipe;
 mod ring;
@@ -10,6 +11,7 @@ mod view;
 pub mod watch;
 pub mod wire;
 
+pub use encoder::Encoder;
 pub use link::{Link, LinkId};
 pub use ring::Ring;
 pub use routers::{Connection, Dialer, NEW_GENERATION, Routers, Sink};

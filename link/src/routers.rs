@@ -12,7 +12,6 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
-use prost::Message;
 use tidings_metrics::METRICS;
 use tidings_proto::{
     ClusterStatus, Code, Error,
@@ -24,7 +23,7 @@ use tidings_proto::{
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::{LinkId, View, link::Failure, pipe::Pipe, watch};
+use crate::{Encoder, LinkId, View, link::Failure, pipe::Pipe, watch};
 
 /// How long a call waits for the cluster to change when no router will take it.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -117,7 +116,7 @@ impl Routers {
 
     /// Succeeds once every post is stored. After an error, any of them may be.
     pub async fn post(&self, posts: impl IntoIterator<Item = Post>) -> Result<(), Error> {
-        let view = self.view();
+        let (view, mut encoder) = (self.view(), Encoder::default());
         let mut by_owners = BTreeMap::<_, Vec<Parcel>>::new();
         for post in posts {
             let mut owners = view.ring.owners(&post.topic);
@@ -125,7 +124,7 @@ impl Routers {
             if parcels.last().is_none_or(Parcel::is_full) {
                 parcels.push(Parcel::default());
             }
-            parcels.last_mut().expect("there is one").add(post);
+            parcels.last_mut().expect("there is one").add(encoder.encode(&post), post.topic);
         }
         all(by_owners.into_values().flatten().map(|parcel| self.write(&view, parcel))).await
     }
@@ -206,11 +205,10 @@ struct Parcel {
 }
 
 impl Parcel {
-    fn add(&mut self, post: Post) {
-        let encoded = post.encode_to_vec();
-        self.bytes += encoded.len();
-        self.posts.push(encoded.into());
-        self.topics.push(post.topic);
+    fn add(&mut self, post: Bytes, topic: String) {
+        self.bytes += post.len();
+        self.posts.push(post);
+        self.topics.push(topic);
     }
 
     fn is_full(&self) -> bool {

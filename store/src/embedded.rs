@@ -21,6 +21,7 @@ mod read;
 mod reclaim;
 mod record;
 mod session;
+mod stamps;
 mod sweep;
 mod view;
 mod writer;

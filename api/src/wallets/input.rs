@@ -1,6 +1,7 @@
 //! Checking what callers send.
 
 use prost::bytes::Bytes;
+use tidings_link::Encoder;
 use tidings_proto::{Error, Limits, WalletChange, WalletHistoryRequest, WalletOp, check_name};
 
 use super::{
@@ -8,7 +9,7 @@ use super::{
     messages::{Call, Change, Order, Request, Span},
 };
 use crate::checks::{check_size, check_topic_id};
-use crate::journals::{Destination, Encoder};
+use crate::journals::Destination;
 
 /// Before the player, in the name of a wallet's journal and topic.
 pub(super) const PREFIX: &str = "wallet:";

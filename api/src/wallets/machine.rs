@@ -4,6 +4,7 @@ use std::{mem, time::Duration};
 
 use async_trait::async_trait;
 use prost::{Message, bytes::Bytes};
+use tidings_link::Encoder;
 use tidings_proto::{Cell, Micros, link::Post, wallet_result::Status};
 use tidings_router::{Draft, Machine, Operation, Rows};
 use tidings_store::{Row, RowKey, StoreError};
@@ -13,7 +14,7 @@ use super::{
     messages::{Balance, Call, Order, Outcome, Record, Request, Snapshot, Span},
 };
 use crate::{
-    journals::{Encoder, decode, share},
+    journals::{decode, share},
     receipts::{Found, Receipts, STATE_GROUP},
 };
 

@@ -10,6 +10,7 @@ use super::{
     engine::Fault,
     name::{self, List, Name},
     record::{Head, Ledger, Record, Summary},
+    stamps::Stamps,
     view::View,
     writes::Writes,
 };
@@ -25,6 +26,7 @@ pub(super) struct Edit<'a> {
     slots: HashMap<Name, Slot<'a>>,
 }
 
+#[derive(Default)]
 pub(super) struct Slot<'a> {
     pub record: Option<Record<'a>>,
     pub is_changed: bool,
@@ -53,12 +55,18 @@ impl<'a> Edit<'a> {
 
     /// Deleting a key or a topic writes only its marker. Reads skip what that covers until the
     /// sweeper has removed it.
-    pub fn merge(&mut self, topic: &str, cell: &'a Cell) -> Result<(), Fault> {
+    pub fn merge(&mut self, topic: &str, cell: &'a Cell, stamps: &Stamps) -> Result<(), Fault> {
         let (name, now) = (name::of_cell(topic, cell), self.now);
         if cell.ts <= self.ledger.greatest_marker_ts && self.is_covered(&name, cell.ts)? {
             return Ok(());
         }
-        let slot = self.slot(name)?;
+        let is_newer = |stored: &Head| stored.ts < cell.ts && cell.is_live(now);
+        let slot = match stamps.head(&name).filter(is_newer) {
+            stored @ Some(_) => {
+                self.slots.entry(name).or_insert(Slot { stored, ..Slot::default() })
+            }
+            None => self.slot(name)?,
+        };
         if slot.record.as_ref().is_none_or(|record| record.loses_to(cell)) {
             slot.record = Some(Record::posted(cell, now));
             slot.is_changed = true;
@@ -85,7 +93,7 @@ impl<'a> Edit<'a> {
         })
     }
 
-    pub fn finish(mut self) -> Result<Batch, Fault> {
+    pub fn finish(mut self, stamps: &mut Stamps) -> Result<Batch, Fault> {
         let writes = Writes::with_capacity(self.slots.len() * USUAL_WRITE_BYTES);
         let mut batch = Batch { writes, ledger: self.ledger, first_due: None };
         let mut summaries = HashMap::default();
@@ -93,6 +101,7 @@ impl<'a> Edit<'a> {
         for (name, mut slot) in std::mem::take(&mut self.slots) {
             if slot.is_changed {
                 self.schedule(&mut slot);
+                stamps.note(&name, slot.head());
                 self.summarize(&mut summaries, &name, &slot)?;
                 batch.update_index(&name, &slot);
                 batch.update_record(&name, &slot, &mut buffer);

@@ -4,7 +4,7 @@
 //! Their bytes lie together in one buffer, since freeing them one by one scatters the allocator's
 //! memory and slows everything else. A value is overwritten in place, unless a read may still want it.
 
-use std::{collections::BTreeSet, hash::BuildHasher, mem, ops::Bound};
+use std::{collections::BTreeSet, hash::BuildHasher, hint::black_box, mem, ops::Bound};
 
 use fjall::Slice;
 use foldhash::{HashMap, fast::RandomState};
@@ -18,6 +18,8 @@ use super::{
 
 /// What a key, an earlier value or a place in the order takes, beyond its bytes.
 const ENTRY_BYTES: usize = 64;
+
+const TOUCHED: usize = 32;
 
 /// A key with its value, or with `None` if it has been removed.
 pub(super) type Change = (Slice, Option<Slice>);
@@ -113,8 +115,14 @@ impl Memtable {
         let mut entries =
             Vec::from_iter(part.entries.iter().map(|entry| (start_of(key(entry)), entry)));
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(key(b.1))));
-        let change = |(_, entry)| Some((key(entry).into(), part.value(entry, batch)?));
-        take(&mut entries.into_iter().filter_map(change))
+        // Their bytes are scattered. Touching several together lets the waits for memory overlap.
+        let touch = |(_, entry): &(_, &Entry)| {
+            let last = (entry.latest.start + entry.latest.room as usize).saturating_sub(1);
+            black_box((part.text.get(entry.key_start).copied(), part.text.get(last).copied()));
+        };
+        let touched = entries.chunks(TOUCHED).inspect(|entries| entries.iter().for_each(touch));
+        let change = |&(_, entry)| Some((key(entry).into(), part.value(entry, batch)?));
+        take(&mut touched.flatten().filter_map(change))
     }
 
     /// Its keys in a keyspace, and the memory that they take.

@@ -19,6 +19,7 @@ use super::{
     name,
     reclaim::{Reclaimer, Views},
     record::Ledger,
+    stamps::Stamps,
     sweep::Sweeper,
     view::View,
     writer::Work,
@@ -39,6 +40,7 @@ pub(super) struct Session {
     old_views: Vec<OldView>,
     ledger: Ledger,
     dead_rows: DeadRows,
+    stamps: Stamps,
     sweeper: Sweeper,
     reclaimer: Reclaimer,
 }
@@ -63,6 +65,7 @@ impl Session {
             shared,
             buffer,
             old_views: Vec::new(),
+            stamps: Stamps::new(),
             sweeper: Sweeper::default(),
             reclaimer: Reclaimer::default(),
         };
@@ -84,14 +87,16 @@ impl Session {
             taken.push(match work {
                 Work::Posts(posts) => {
                     for post in posts {
-                        post.cells.iter().try_for_each(|cell| edit.merge(&post.topic, cell))?;
+                        post.cells
+                            .iter()
+                            .try_for_each(|cell| edit.merge(&post.topic, cell, &self.stamps))?;
                     }
                     true
                 }
                 Work::Append(append) => appender.offer(append)?,
             });
         }
-        let mut batch = edit.finish()?;
+        let mut batch = edit.finish(&mut self.stamps)?;
         appender.finish(&mut batch.writes, &mut self.dead_rows);
         self.commit(batch)
     }
@@ -100,7 +105,7 @@ impl Session {
     pub fn sweep(&mut self, cells: usize) -> Result<(), Fault> {
         let mut edit = self.edit(&self.view);
         self.sweeper.step(&mut edit, SWEEP_RECORDS.max(cells * SWEEPS_PER_CELL))?;
-        let batch = edit.finish()?;
+        let batch = edit.finish(&mut self.stamps)?;
         self.commit(batch)
     }
 
@@ -117,7 +122,7 @@ impl Session {
         if self.sweeper.is_behind {
             return Ok(());
         }
-        let mut batch = self.edit(&self.view).finish()?;
+        let mut batch = self.edit(&self.view).finish(&mut self.stamps)?;
         let views = Views { newest, oldest };
         self.dead_rows.advance(self.shared.clock.now());
         self.reclaimer.poll(

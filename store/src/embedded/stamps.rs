@@ -1,0 +1,60 @@
+//! The `ts` of recently written plain values, which is all that a later post needs to know of one.
+//!
+//! It spares that post a search of the tables, in a sixth of the memory that their blocks would take.
+
+use std::hash::{BuildHasher, RandomState};
+
+use hashbrown::HashTable;
+use xxhash_rust::xxh3::xxh3_128_with_seed;
+
+use super::record::Head;
+
+/// They take 50 MiB. Past it, all are forgotten.
+const CELLS: usize = 1_800_000;
+
+pub(super) struct Stamps {
+    known: HashTable<(Digest, u64)>,
+    seed: u64,
+}
+
+/// Of a name. It is long enough to stand for it.
+type Digest = [u64; 2];
+
+impl Stamps {
+    pub fn new() -> Self {
+        Self { known: HashTable::new(), seed: RandomState::new().hash_one(()) }
+    }
+
+    /// The stored head, if it is known.
+    pub fn head(&self, name: &[u8]) -> Option<Head> {
+        let digest = self.digest(name);
+        self.known.find(digest[0], |known| known.0 == digest).map(|&(_, ts)| plain(ts))
+    }
+
+    /// Must be told of every change to a record.
+    pub fn note(&mut self, name: &[u8], head: Option<Head>) {
+        let digest = self.digest(name);
+        let ts = head.filter(|head| *head == plain(head.ts)).map(|head| head.ts);
+        match (self.known.find_entry(digest[0], |known| known.0 == digest), ts) {
+            (Ok(known), Some(ts)) => known.into_mut().1 = ts,
+            (Ok(known), None) => drop(known.remove()),
+            (Err(_), None) => {}
+            (Err(_), Some(ts)) => {
+                if self.known.len() >= CELLS {
+                    self.known.clear();
+                }
+                self.known.insert_unique(digest[0], (digest, ts), |known| known.0[0]);
+            }
+        }
+    }
+
+    fn digest(&self, name: &[u8]) -> Digest {
+        let digest = xxh3_128_with_seed(name, self.seed);
+        [digest as u64, (digest >> 64) as u64]
+    }
+}
+
+/// A value that never expires, and that the sweeper has no date with.
+fn plain(ts: u64) -> Head {
+    Head { ts, ..Head::default() }
+}
