@@ -1,10 +1,10 @@
 //! Changes to records, gathered into one batch with all that follows from them.
 
-use std::collections::hash_map::Entry;
+use std::{collections::hash_map::Entry, sync::Arc};
 
 use foldhash::HashMap;
 use prost::Message;
-use tidings_proto::{Cell, Micros};
+use tidings_proto::{Cell, Micros, link::Post};
 
 use super::{
     engine::Fault,
@@ -53,15 +53,23 @@ impl<'a> Edit<'a> {
         self.slots.reserve(cells);
     }
 
+    pub fn merge(&mut self, posts: &'a [Arc<Post>], stamps: &Stamps) -> Result<(), Fault> {
+        let cells =
+            || posts.iter().flat_map(|post| post.cells.iter().map(move |cell| (post, cell)));
+        let names = Vec::from_iter(cells().map(|(post, cell)| name::of_cell(&post.topic, cell)));
+        let mut each = stamps.heads(&names).zip(names).zip(cells());
+        each.try_for_each(|((known, name), (_, cell))| self.merge_cell(name, cell, known))
+    }
+
     /// Deleting a key or a topic writes only its marker. Reads skip what that covers until the
     /// sweeper has removed it.
-    pub fn merge(&mut self, topic: &str, cell: &'a Cell, stamps: &Stamps) -> Result<(), Fault> {
-        let (name, now) = (name::of_cell(topic, cell), self.now);
+    fn merge_cell(&mut self, name: Name, cell: &'a Cell, known: Option<Head>) -> Result<(), Fault> {
+        let now = self.now;
         if cell.ts <= self.ledger.greatest_marker_ts && self.is_covered(&name, cell.ts)? {
             return Ok(());
         }
         let is_newer = |stored: &Head| stored.ts < cell.ts && cell.is_live(now);
-        let slot = match stamps.head(&name).filter(is_newer) {
+        let slot = match known.filter(is_newer) {
             stored @ Some(_) => {
                 self.slots.entry(name).or_insert(Slot { stored, ..Slot::default() })
             }

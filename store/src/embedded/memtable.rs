@@ -19,6 +19,7 @@ use super::{
 /// What a key, an earlier value or a place in the order takes, beyond its bytes.
 const ENTRY_BYTES: usize = 64;
 
+/// Entries are scattered. Touching this many together lets the waits for memory overlap.
 const TOUCHED: usize = 32;
 
 /// A key with its value, or with `None` if it has been removed.
@@ -79,8 +80,14 @@ impl Memtable {
 
     /// `last_read` is the latest batch as of which a read is under way, if any is.
     pub fn apply(&self, batch: u64, writes: &[u8], last_read: Option<u64>) -> Result<(), Fault> {
-        let mut parts = self.0.write();
-        writes::for_each(writes, |write| parts[write.space as usize].put(&write, batch, last_read))
+        let (writes, mut parts) = (writes::decode(writes)?, self.0.write());
+        for writes in writes.chunks(TOUCHED) {
+            touch_entries(&parts, writes);
+            writes
+                .iter()
+                .for_each(|write| parts[write.space as usize].put(write, batch, last_read));
+        }
+        Ok(())
     }
 
     /// `None` if it has no word of the key as of that batch.
@@ -115,11 +122,7 @@ impl Memtable {
         let mut entries =
             Vec::from_iter(part.entries.iter().map(|entry| (start_of(key(entry)), entry)));
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| key(a.1).cmp(key(b.1))));
-        // Their bytes are scattered. Touching several together lets the waits for memory overlap.
-        let touch = |(_, entry): &(_, &Entry)| {
-            let last = (entry.latest.start + entry.latest.room as usize).saturating_sub(1);
-            black_box((part.text.get(entry.key_start).copied(), part.text.get(last).copied()));
-        };
+        let touch = |(_, entry): &(_, &Entry)| entry.touch(&part.text);
         let touched = entries.chunks(TOUCHED).inspect(|entries| entries.iter().for_each(touch));
         let change = |&(_, entry)| Some((key(entry).into(), part.value(entry, batch)?));
         take(&mut touched.flatten().filter_map(change))
@@ -189,6 +192,25 @@ impl Part {
 impl Entry {
     fn key<'a>(&self, text: &'a [u8]) -> &'a [u8] {
         &text[self.key_start..][..self.key_bytes as usize]
+    }
+
+    fn touch(&self, text: &[u8]) {
+        let last = (self.latest.start + self.latest.room as usize).saturating_sub(1);
+        black_box((text.get(self.key_start).copied(), text.get(last).copied()));
+    }
+}
+
+/// Brings into the cache what the writes are likely to replace.
+fn touch_entries(parts: &[Part; 3], writes: &[Write]) {
+    let part = |write: &Write| &parts[write.space as usize];
+    let mut hashes = [0; TOUCHED];
+    for (hash, write) in hashes.iter_mut().zip(writes) {
+        *hash = part(write).hasher.hash_one(write.key);
+    }
+    for (hash, part) in hashes.into_iter().zip(writes.iter().map(part)) {
+        if let Some(entry) = part.entries.find(hash, |_| true) {
+            entry.touch(&part.text);
+        }
     }
 }
 

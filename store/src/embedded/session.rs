@@ -86,11 +86,7 @@ impl Session {
         for work in group {
             taken.push(match work {
                 Work::Posts(posts) => {
-                    for post in posts {
-                        post.cells
-                            .iter()
-                            .try_for_each(|cell| edit.merge(&post.topic, cell, &self.stamps))?;
-                    }
+                    edit.merge(posts, &self.stamps)?;
                     true
                 }
                 Work::Append(append) => appender.offer(append)?,

@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::record::Head;
+use super::{name::Name, record::Head};
 
 /// They take 50 MiB. Past it, all are forgotten.
 const CELLS: usize = 1_800_000;
@@ -25,10 +25,12 @@ impl Stamps {
         Self { known: HashTable::new(), seed: RandomState::new().hash_one(()) }
     }
 
-    /// The stored head, if it is known.
-    pub fn head(&self, name: &[u8]) -> Option<Head> {
-        let digest = self.digest(name);
-        self.known.find(digest[0], |known| known.0 == digest).map(|&(_, ts)| plain(ts))
+    /// Each stored head that is known. Looking many up at once lets the waits for memory overlap.
+    pub fn heads(&self, names: &[Name]) -> impl Iterator<Item = Option<Head>> + use<> {
+        let digests = Vec::from_iter(names.iter().map(|name| self.digest(name)));
+        let find = |digest: &Digest| self.known.find(digest[0], |known| known.0 == *digest);
+        let stamps = Vec::from_iter(digests.iter().map(|digest| Some(find(digest)?.1)));
+        stamps.into_iter().map(|ts| ts.map(plain))
     }
 
     /// Must be told of every change to a record.

@@ -57,14 +57,15 @@ impl Writes {
     }
 }
 
-pub(super) fn for_each(mut bytes: &[u8], mut take: impl FnMut(Write)) -> Result<(), Fault> {
+pub(super) fn decode(mut bytes: &[u8]) -> Result<Vec<Write<'_>>, Fault> {
+    let mut writes = Vec::new();
     while let Some(&first) = bytes.split_off_first() {
         let space = Space::ALL.get(usize::from(first & !(HAS_VALUE | IS_SCANNED)));
         let (space, key) = (*space.ok_or(Fault::Damaged)?, take_part(&mut bytes)?);
         let value = (first & HAS_VALUE != 0).then(|| take_part(&mut bytes)).transpose()?;
-        take(Write { space, key, value, is_scanned: first & IS_SCANNED != 0 });
+        writes.push(Write { space, key, value, is_scanned: first & IS_SCANNED != 0 });
     }
-    Ok(())
+    Ok(writes)
 }
 
 fn take_part<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8], Fault> {
