@@ -219,6 +219,7 @@ impl Shared {
 
 /// For the fuzzer.
 pub(crate) fn decode_anything(name: &[u8], stored: &[u8]) {
+    log::batch_at(stored, 0);
     let _ = record::Record::decode(stored.into()).and_then(|record| record.to_cell(name));
     let _ = (name::topic_of(name), journal::to_item(name, stored, 1), writes::decode(stored));
 }

@@ -7,6 +7,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::log;
+
 /// Changes with the layout of names, records or keyspaces.
 const FORMAT: &str = "1";
 
@@ -149,7 +151,7 @@ impl Folder {
                 return Err(OpenError::io(&self.dir, format!("its {name} folder is gone")));
             }
         }
-        Ok(())
+        log::check_files(&self.log()).map_err(|error| OpenError::io(&self.dir, error))
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::{
     fs::{self, File},
+    io,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
@@ -118,7 +119,16 @@ impl Finished {
     }
 }
 
-fn numbers_in(dir: &Path) -> Result<Vec<u64>, Fault> {
+/// A store that has been opened has a newest file, and no gap before that.
+pub(super) fn check_files(dir: &Path) -> io::Result<()> {
+    let numbers = numbers_in(dir)?;
+    if numbers.is_empty() || numbers.array_windows().any(|[a, b]| a + 1 != *b) {
+        return Err(io::Error::other("a file of its log is gone"));
+    }
+    Ok(())
+}
+
+fn numbers_in(dir: &Path) -> io::Result<Vec<u64>> {
     let mut numbers = Vec::new();
     for entry in fs::read_dir(dir)? {
         numbers.extend(entry?.file_name().to_str().and_then(|name| name.parse::<u64>().ok()));
@@ -138,7 +148,7 @@ fn head_checksum(facts: &[u8], place: u64) -> [u8; 4] {
 }
 
 /// `None` unless a whole record begins there.
-fn batch_at(file: &[u8], place: usize) -> Option<&[u8]> {
+pub(super) fn batch_at(file: &[u8], place: usize) -> Option<&[u8]> {
     let (head, rest) = file[place..].split_first_chunk::<HEAD_BYTES>()?;
     let (facts, checksum) = head.split_last_chunk()?;
     let (length, batch_checksum) = facts.split_first_chunk()?;

@@ -79,6 +79,16 @@ fn a_store_that_lacks_a_part_is_refused_and_left_alone() {
     }
 }
 
+#[test]
+fn a_store_that_has_lost_a_file_of_its_log_is_refused() {
+    let dir = closed_store();
+    let file = |name: &str| dir.path().join("cells/log").join(name);
+    fs::write(file("3"), "").unwrap();
+    assert!(refusal(dir.path()).to_string().contains("a file of its log is gone"));
+    ["1", "3"].into_iter().for_each(|name| fs::remove_file(file(name)).unwrap());
+    assert!(refusal(dir.path()).to_string().contains("a file of its log is gone"));
+}
+
 #[tokio::test]
 async fn a_creation_that_was_cut_short_starts_over() {
     let dir = TempDir::new().unwrap();
