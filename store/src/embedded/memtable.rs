@@ -82,10 +82,10 @@ impl Memtable {
     pub fn apply(&self, batch: u64, writes: &[u8], last_read: Option<u64>) -> Result<(), Fault> {
         let (writes, mut parts) = (writes::decode(writes)?, self.0.write());
         for writes in writes.chunks(TOUCHED) {
-            touch_entries(&parts, writes);
-            writes
-                .iter()
-                .for_each(|write| parts[write.space as usize].put(write, batch, last_read));
+            let hashes = hash_and_touch(&parts, writes);
+            for (write, hash) in writes.iter().zip(hashes) {
+                parts[write.space as usize].put(write, hash, batch, last_read);
+            }
         }
         Ok(())
     }
@@ -140,10 +140,9 @@ impl Memtable {
 }
 
 impl Part {
-    fn put(&mut self, write: &Write, batch: u64, last_read: Option<u64>) {
+    fn put(&mut self, write: &Write, hash: u64, batch: u64, last_read: Option<u64>) {
         let Self { text, entries, hasher, earlier, scanned, overhead } = self;
-        let (hash, is_it) =
-            (hasher.hash_one(write.key), |entry: &Entry| entry.key(text) == write.key);
+        let is_it = |entry: &Entry| entry.key(text) == write.key;
         let entry = match entries.entry(hash, is_it, |entry| hasher.hash_one(entry.key(text))) {
             hash_table::Entry::Occupied(place) => {
                 let entry = place.into_mut();
@@ -200,8 +199,8 @@ impl Entry {
     }
 }
 
-/// Brings into the cache what the writes are likely to replace.
-fn touch_entries(parts: &[Part; 3], writes: &[Write]) {
+/// Gives each key's hash, and brings into the cache what the writes are likely to replace.
+fn hash_and_touch(parts: &[Part; 3], writes: &[Write]) -> [u64; TOUCHED] {
     let part = |write: &Write| &parts[write.space as usize];
     let mut hashes = [0; TOUCHED];
     for (hash, write) in hashes.iter_mut().zip(writes) {
@@ -212,6 +211,7 @@ fn touch_entries(parts: &[Part; 3], writes: &[Write]) {
             entry.touch(&part.text);
         }
     }
+    hashes
 }
 
 /// Numbers in the order of the keys, which spare most comparisons a look at the keys themselves.
