@@ -11,6 +11,8 @@ pub mod limits;
 mod lookup;
 pub mod memory;
 mod pace;
+pub mod patch;
+pub mod rare;
 pub mod replica;
 pub mod resume;
 mod time_unit;

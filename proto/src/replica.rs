@@ -17,7 +17,7 @@ mod entry;
 mod state;
 mod version;
 
-use std::mem;
+use std::{iter, mem};
 
 pub use self::version::Version;
 use self::{
@@ -28,21 +28,19 @@ use crate::{
     CLOCK_TOLERANCE, Cell, Micros,
     link::{Query, Slice},
     memory, micros,
+    rare::{Blank, Rare},
 };
 
 /// Keys held below a window, so that most deletions are refilled without a read.
 const SPARE_KEYS: usize = 8;
 
 pub struct Replica {
-    window: Option<usize>,
+    window: Option<u32>,
     max_bytes: u32,
     state: State,
-    /// `None` until the first read has finished.
-    shown: Option<Shown>,
-    /// Posts since the read under way began. Its answer may or may not include them.
-    reading: Option<Box<Backlog>>,
-    /// From posts that were held back. A read would not show those that fall below the window.
-    held: Deletions,
+    /// Of what subscribers hold. `None` until the first read has finished.
+    version: Option<Version>,
+    extras: Rare<Extras>,
     in_doubt: bool,
     /// A read's answer could not be used. Holding every post back makes sure that the next can.
     holds_all: bool,
@@ -54,8 +52,10 @@ pub struct Replica {
 ///
 /// Deletions below the window come as they were posted, so they may be repeats or too old: each
 /// removes only cells whose `ts` is not greater than its own.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Diff {
+    /// The version that it applies to.
+    pub from: Version,
     pub cells: Vec<Cell>,
 }
 
@@ -63,9 +63,23 @@ pub struct Diff {
 #[derive(Debug, PartialEq)]
 pub struct TooLarge;
 
-struct Shown {
-    version: Version,
+/// What only a window or a read needs.
+#[derive(Default)]
+struct Extras {
+    /// As subscribers know it.
     window_start: Option<String>,
+    /// Posts since the read under way began. Its answer may or may not include them.
+    reading: Option<Box<Backlog>>,
+    /// From posts that were held back. A read would not show those that fall below the window.
+    held: Deletions,
+}
+
+impl Blank for Extras {
+    const BLANK: &'static Self = &Self { window_start: None, reading: None, held: Deletions::NONE };
+
+    fn is_blank(&self) -> bool {
+        self.window_start.is_none() && self.reading.is_none() && self.held.len() == 0
+    }
 }
 
 struct Backlog {
@@ -81,12 +95,11 @@ struct Backlog {
 impl Replica {
     pub fn new(window: Option<usize>, max_bytes: u32) -> Self {
         Self {
-            window,
+            window: window.map(|keys| keys.try_into().unwrap_or(u32::MAX)),
             max_bytes,
             state: State::default(),
-            shown: None,
-            reading: None,
-            held: Deletions::default(),
+            version: None,
+            extras: Rare::default(),
             in_doubt: false,
             holds_all: false,
             now: 0,
@@ -96,10 +109,10 @@ impl Replica {
     pub fn apply(&mut self, post: Vec<Cell>, now: Micros) -> Result<Option<Diff>, TooLarge> {
         self.follow_clock(now);
         let sure =
-            self.shown.is_some() && !self.holds_all && self.state.is_sure_of(&post, self.now);
+            self.version.is_some() && !self.holds_all && self.state.is_sure_of(&post, self.now);
         self.remember(&post, sure);
         if !sure {
-            self.in_doubt |= self.reading.is_none();
+            self.in_doubt |= !self.is_reading();
             self.hold(&post);
             return Ok(None);
         }
@@ -114,15 +127,15 @@ impl Replica {
 
     pub fn expire(&mut self, now: Micros) -> Result<Option<Diff>, TooLarge> {
         self.follow_clock(now);
-        if self.shown.is_none() {
+        if self.version.is_none() {
             return Ok(None);
         }
         self.publish(Before::new(), Deletions::default())
     }
 
     pub fn begin_read(&mut self, topic: &str) -> Query {
-        let held_before = self.held.len();
-        self.reading =
+        let held_before = self.extras.held.len();
+        self.extras.fill().reading =
             Some(Box::new(Backlog { posts: Vec::new(), bytes: 0, memory: 0, held_before }));
         self.in_doubt = false;
         Query {
@@ -139,7 +152,7 @@ impl Replica {
 
     /// The read failed. Another is needed.
     pub fn abandon_read(&mut self) {
-        self.reading = None;
+        self.take_backlog();
         self.in_doubt = true;
     }
 
@@ -149,7 +162,7 @@ impl Replica {
     /// meanwhile; the replica then needs one more read, as [`Replica::dropped_last_read`] tells.
     pub fn finish_read(&mut self, slice: Slice, now: Micros) -> Result<Option<Diff>, TooLarge> {
         self.follow_clock(now);
-        let Some(backlog) = self.reading.take() else { return Ok(None) };
+        let Some(backlog) = self.take_backlog() else { return Ok(None) };
         if slice.next.as_ref().is_some_and(|next| next.field.is_some()) {
             return Err(TooLarge);
         }
@@ -160,10 +173,8 @@ impl Replica {
         };
         self.holds_all = false;
         let old = mem::replace(&mut self.state, state);
-        if self.shown.is_none() {
-            let window_start = self.window_start_now();
-            self.shown =
-                Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
+        if self.version.is_none() {
+            self.show(self.window_start_now());
             return self.publish(Before::new(), Deletions::default()).map(|_| None);
         }
         let before = self.state.before_from(old);
@@ -171,7 +182,7 @@ impl Replica {
     }
 
     pub fn is_reading(&self) -> bool {
-        self.reading.is_some()
+        self.extras.reading.is_some()
     }
 
     pub fn dropped_last_read(&self) -> bool {
@@ -179,8 +190,9 @@ impl Replica {
     }
 
     pub fn needs_read(&self) -> bool {
-        let short = |window| self.state.edge().is_some() && self.state.live_keys() <= window;
-        self.shown.is_none() || self.in_doubt || self.window.is_some_and(short)
+        let short =
+            |window| self.state.edge().is_some() && self.state.live_keys() <= window as usize;
+        self.version.is_none() || self.in_doubt || self.window.is_some_and(short)
     }
 
     pub fn next_expiry(&self) -> Option<Micros> {
@@ -189,12 +201,22 @@ impl Replica {
 
     /// `None` until the first read has finished.
     pub fn version(&self) -> Option<Version> {
-        self.shown.as_ref().map(|shown| shown.version)
+        self.version
     }
 
     /// What a subscriber holds, in (key, field) order.
     pub fn cells(&self) -> impl Iterator<Item = Cell> {
-        self.state.cells(self.window_start().unwrap_or_default(), None)
+        self.chosen_cells(iter::repeat(true))
+    }
+
+    /// Those of [`Replica::cells`] for which the choice in the same place is `true`.
+    pub fn chosen_cells(&self, choices: impl Iterator<Item = bool>) -> impl Iterator<Item = Cell> {
+        let entries = self.state.entries(self.window_start().unwrap_or_default(), None);
+        entries.zip(choices).filter(|&(_, is_chosen)| is_chosen).map(|(live, _)| live.to_cell())
+    }
+
+    pub fn max_bytes(&self) -> u32 {
+        self.max_bytes
     }
 
     /// Whether there are keys below the window. `None` without a window.
@@ -204,7 +226,7 @@ impl Replica {
 
     /// Set when there are keys below the window: those that sort before this.
     pub fn window_start(&self) -> Option<&str> {
-        self.shown.as_ref()?.window_start.as_deref()
+        self.extras.window_start.as_deref()
     }
 
     /// The weight of its cells and markers.
@@ -214,15 +236,15 @@ impl Replica {
 
     /// All the memory that it takes, its own size included. It is kept up, and costs nothing to ask.
     pub fn memory(&self) -> usize {
-        let window_start = self.shown.as_ref().and_then(|shown| shown.window_start.as_ref());
+        let Extras { window_start, reading, held } = &*self.extras;
+        let backlog =
+            |read: &Backlog| size_of::<Backlog>() + memory::list(&read.posts) + read.memory;
         size_of::<Self>()
             + self.state.memory()
-            + self.held.memory()
-            + window_start.map_or(0, memory::text)
-            + self
-                .reading
-                .as_ref()
-                .map_or(0, |read| size_of::<Backlog>() + memory::list(&read.posts) + read.memory)
+            + self.extras.box_memory()
+            + held.memory()
+            + window_start.as_ref().map_or(0, memory::text)
+            + reading.as_deref().map_or(0, backlog)
     }
 
     /// A clock that goes far back was wrong, and the store still has what seemed to have expired.
@@ -233,7 +255,7 @@ impl Replica {
     }
 
     fn remember(&mut self, post: &[Cell], was_given: bool) {
-        let Some(backlog) = &mut self.reading else { return };
+        let Some(Extras { reading: Some(backlog), .. }) = self.extras.filled() else { return };
         backlog.bytes += post.iter().map(Cell::weight).sum::<usize>();
         let post = post.to_vec();
         backlog.memory += memory::cells(&post);
@@ -245,8 +267,9 @@ impl Replica {
 
     fn hold(&mut self, post: &[Cell]) {
         // They concern only pages that a client has kept, so past the limit they are let go.
-        if self.window.is_some() && self.held.bytes() <= self.max_bytes as usize {
-            self.held.add(post);
+        if self.window.is_some() && self.extras.held.bytes() <= self.max_bytes as usize {
+            self.extras.fill().held.add(post);
+            self.extras.free_if_blank();
         }
     }
 
@@ -264,7 +287,9 @@ impl Replica {
                 }
             }
         }
-        let deletions = mem::take(&mut self.held).first(backlog.held_before).then(taken);
+        let held = self.extras.filled().map(|extras| mem::take(&mut extras.held));
+        self.extras.free_if_blank();
+        let deletions = held.unwrap_or_default().first(backlog.held_before).then(taken);
         for post in still_held {
             self.in_doubt = true;
             self.hold(&post);
@@ -288,7 +313,7 @@ impl Replica {
         let is_below = |key: &str| key < old || (key < new && !self.state.covers(key));
         let mut cells = deletions.below_window(is_below, self.state.changes(before, new.max(old)));
         if new < old {
-            cells.extend(self.state.cells(new, Some(old)));
+            cells.extend(self.state.entries(new, Some(old)).map(|live| live.to_cell()));
         }
         self.state.trim(self.kept_keys());
         if self.state.live_bytes() > self.max_bytes as usize {
@@ -297,18 +322,32 @@ impl Replica {
         if cells.is_empty() && !moved {
             return Ok(None);
         }
-        self.shown =
-            Some(Shown { version: self.state.version(window_start.as_deref()), window_start });
-        Ok(Some(Diff { cells }))
+        Ok(self.show(window_start).map(|from| Diff { from, cells }))
+    }
+
+    /// Notes that subscribers hold the present state. Returns the version that they held before.
+    fn show(&mut self, window_start: Option<String>) -> Option<Version> {
+        let version = self.state.version(window_start.as_deref());
+        if window_start != self.extras.window_start {
+            self.extras.fill().window_start = window_start;
+            self.extras.free_if_blank();
+        }
+        self.version.replace(version)
+    }
+
+    fn take_backlog(&mut self) -> Option<Box<Backlog>> {
+        let backlog = self.extras.filled()?.reading.take();
+        self.extras.free_if_blank();
+        backlog
     }
 
     fn window_start_now(&self) -> Option<String> {
-        self.state.window_start(self.window?).map(str::to_owned)
+        self.state.window_start(self.window? as usize).map(str::to_owned)
     }
 
     /// One key past the window tells whether there are more.
     fn kept_keys(&self) -> Option<usize> {
-        self.window.map(|window| window.saturating_add(1 + SPARE_KEYS))
+        self.window.map(|window| (window as usize).saturating_add(1 + SPARE_KEYS))
     }
 }
 

@@ -5,12 +5,14 @@
 
 mod agenda;
 mod audience;
+mod catch_up;
 mod feed;
 mod history;
 mod reader;
 mod registration;
 
 use std::{
+    num::NonZero,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -30,7 +32,9 @@ pub(crate) use self::{
     audience::{Request, Slot},
     reader::Reader,
 };
-use self::{agenda::Places, audience::Audience, feed::Feed, registration::Registration};
+use self::{
+    agenda::Places, audience::Audience, feed::Feed, reader::Queued, registration::Registration,
+};
 use crate::{
     memory::{CLOSED, FULL, MODEST_BYTES, Memory, THRIFTY},
     outbox::Outbox,
@@ -55,9 +59,8 @@ pub(crate) struct State {
     audience: Audience,
     feed: Feed,
     pub places: Places,
-    replica_bytes: u32,
     registration: Registration,
-    last_delivery: Option<(LinkId, u64)>,
+    last_delivery: Option<(LinkId, NonZero<u64>)>,
     /// A delivery may have been missed since the last refresh began.
     disturbed: bool,
     /// The last refresh failed.
@@ -65,10 +68,10 @@ pub(crate) struct State {
     is_refreshing: bool,
     /// Whose turn a read takes if a client is waiting for it.
     reader: Option<Reader>,
-    /// Whose turn the refresh is still waiting for.
-    queued_as: Option<Reader>,
+    queued: Queued,
     reread_at: Instant,
-    planned_expiry: Option<Micros>,
+    /// The greatest time if there is none.
+    planned_expiry: Micros,
     /// Since when it has had no subscriber, or has been refused.
     idle_since: Option<Instant>,
     pub is_evicted: bool,
@@ -109,16 +112,15 @@ impl Topic {
                     memory,
                 ),
                 places: Places::new(agenda.clone(), topic.clone()),
-                replica_bytes,
                 registration: Registration::default(),
                 last_delivery: None,
                 disturbed: false,
                 is_cut_off: false,
                 is_refreshing: false,
                 reader: None,
-                queued_as: None,
+                queued: Queued::No,
                 reread_at: Instant::now(),
-                planned_expiry: None,
+                planned_expiry: Micros::MAX,
                 idle_since: None,
                 is_evicted: false,
             }),
@@ -151,7 +153,7 @@ impl State {
 
     /// Whether its first read is still to succeed or fail.
     pub fn is_loading(&self) -> bool {
-        self.feed.replica.version().is_none() && !self.is_cut_off && self.feed.refusal.is_none()
+        self.feed.replica.version().is_none() && !self.is_cut_off && !self.feed.is_refused()
     }
 
     /// Its version and `seq`, if it is loaded and fresh.
@@ -176,8 +178,7 @@ impl State {
     }
 
     pub fn unwatch(&mut self, slot: Slot) {
-        self.audience.remove_watcher(slot);
-        self.idle_if_empty();
+        self.unsubscribe(slot);
     }
 
     /// All the cells, if the topic is loaded and is not as it was at `seen`.
@@ -201,10 +202,10 @@ impl State {
 /// What links do.
 impl State {
     pub fn deliver(&mut self, from: LinkId, seq: u64, post: Vec<Cell>, now: Micros) {
-        if seq != 0
+        if let Some(seq) = NonZero::new(seq)
             && let Some((link, last)) = self.last_delivery.replace((from, seq))
             && link == from
-            && seq != last.wrapping_add(1)
+            && seq.get() != last.get().wrapping_add(1)
         {
             METRICS.gaps_total.inc();
             GAPS.report(format_args!("{} went from {last} to {seq}", self.feed.topic));
@@ -247,11 +248,11 @@ impl State {
             self.is_refreshing = true;
             return Plan::Refresh(turn);
         }
-        self.planned_expiry = self.feed.replica.next_expiry();
+        let next_expiry = self.feed.replica.next_expiry();
+        self.planned_expiry = next_expiry.unwrap_or(Micros::MAX);
         // Looking at least once a minute bounds what a step of the wall clock can delay.
         let patience = Duration::from_secs(60);
-        let expiry = self
-            .planned_expiry
+        let expiry = next_expiry
             .map(|at| now + patience.min(Duration::from_micros(at.saturating_sub(clock))));
         let reread_at = Some(self.reread_at).filter(|&at| at > now);
         let next = [evict_at, expiry, reread_at].into_iter().flatten().min();
@@ -292,8 +293,8 @@ impl State {
         self.feed.replica.abandon_read();
         (self.disturbed, self.is_cut_off) = (true, true);
         self.places.await_retry();
-        self.set_stale(true);
-        self.audience.alert_watchers();
+        self.feed.set_stale(true);
+        self.audience.serve_all(&mut self.feed);
     }
 
     pub fn end_refresh(&mut self) {
@@ -322,7 +323,7 @@ impl State {
             }
             Err(TooLarge) => self.refuse(Error::limit(format!(
                 "the topic holds more than {} bytes; give its namespace a window, or read it by pages",
-                self.replica_bytes
+                self.feed.replica.max_bytes()
             ))),
         }
         if self.feed.recharge()
@@ -362,12 +363,12 @@ impl State {
     }
 
     fn may_refresh(&self) -> bool {
-        !self.is_refreshing && self.feed.refusal.is_none() && !self.places.awaits_retry()
+        !self.is_refreshing && !self.feed.is_refused() && !self.places.awaits_retry()
     }
 
     /// The turn for a refresh that is due, unless the topic must wait in line for one.
     fn turn_to_refresh(&mut self, now: Instant) -> Option<Turn> {
-        let is_replacing = self.has_a_sooner_turn() && self.feed.refusal.is_none();
+        let is_replacing = self.has_a_sooner_turn() && !self.feed.is_refused();
         if !self.may_refresh() && !is_replacing {
             if !self.places.awaits_retry() {
                 self.places.leave_line();
@@ -375,12 +376,13 @@ impl State {
             return None;
         }
         let is_awaited = self.is_awaited();
-        self.queued_as = self.reader.filter(|_| is_awaited);
-        if self.queued_as.is_none() && (is_awaited || self.disturbed || self.reread_at <= now) {
+        let reader = self.reader.filter(|_| is_awaited);
+        self.queued = if reader.is_some() { Queued::AsItsReader } else { Queued::No };
+        if reader.is_none() && (is_awaited || self.disturbed || self.reread_at <= now) {
             return self.places.take_turn().map(Turn::Taken);
         }
         self.places.leave_line();
-        self.queued_as.map(Turn::Of)
+        reader.map(Turn::Of)
     }
 
     fn is_awaited(&self) -> bool {
@@ -389,8 +391,7 @@ impl State {
 
     fn replan_if_due(&mut self) {
         let next_expiry = self.feed.replica.next_expiry();
-        let sooner =
-            next_expiry.is_some_and(|at| self.planned_expiry.is_none_or(|planned| at < planned));
+        let sooner = next_expiry.is_some_and(|at| at < self.planned_expiry);
         if sooner || (self.may_refresh() && self.is_awaited()) || self.has_a_sooner_turn() {
             self.places.replan();
         }
@@ -399,10 +400,10 @@ impl State {
     fn evict_at(&self, linger: Duration) -> Option<Instant> {
         let worth_keeping =
             self.feed.replica.version().is_some() && !self.feed.share.memory.is_past(THRIFTY);
-        let stay = match self.feed.refusal {
-            Some(_) => REFUSAL_TIME,
-            None if worth_keeping => linger,
-            None => Duration::ZERO,
+        let stay = match self.feed.is_refused() {
+            true => REFUSAL_TIME,
+            false if worth_keeping => linger,
+            false => Duration::ZERO,
         };
         Some(self.idle_since? + stay)
     }

@@ -132,7 +132,7 @@ pub fn connect(token: &str) -> Command {
 }
 
 pub fn subscribe(topic: &str) -> Command {
-    Command::Subscribe(Subscribe { topic: topic.into(), version: String::new() })
+    Command::Subscribe(Subscribe { topic: topic.into(), ..Subscribe::default() })
 }
 
 pub fn read(topic: &str) -> Command {

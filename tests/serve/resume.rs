@@ -75,6 +75,38 @@ async fn a_short_absence_is_made_up_by_updates_and_a_long_one_by_a_snapshot() {
 }
 
 #[tokio::test]
+async fn after_a_restart_a_large_copy_is_sent_only_the_parts_that_changed() {
+    let mut server = Server::start().await;
+    let cell =
+        |topic, number, value: &str| Event::put(topic, key(number), "text", value.repeat(500));
+    for topic in ["t", "chat:a"] {
+        post(&server, (0..500).map(|number| cell(topic, number, "é"))).await;
+    }
+    let mut phones = Vec::new();
+    for format in FORMATS {
+        phones.push(join(&server, format, &["t", "chat:a"]).await);
+    }
+    let one_changed = vec![cell("t", 7, "x"), cell("chat:a", 500, "x")];
+    let some_deleted = vec![Event::delete_key("t", key(8)), Event::delete_key("chat:a", key(490))];
+    let all_changed = Vec::from_iter((0..500).map(|number| cell("t", number, "ø")));
+    for (changes, sent) in [(one_changed, 2..20), (some_deleted, 1..20), (all_changed, 500..501)] {
+        phones.iter_mut().for_each(Subscriber::disconnect);
+        post(&server, changes).await;
+        server.restart().await;
+        for phone in &mut phones {
+            let before = phone.total(|counts| counts.cells);
+            phone.resume().await;
+            let cells = phone.total(|counts| counts.cells) - before;
+            assert!(sent.contains(&cells), "{cells} cells were sent");
+            let newcomer = join(&server, Format::Protobuf, &["t", "chat:a"]).await;
+            for topic in ["t", "chat:a"] {
+                assert_eq!(phone.copies[topic].cells, newcomer.copies[topic].cells);
+            }
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_chat_client_that_missed_a_whole_window_can_see_the_hole() {
     let mut server = Server::start().await;
     post(&server, numbered("chat:a", 0..10)).await;

@@ -36,7 +36,7 @@ async fn copies(server: &Server, topics: &[&str]) -> Copies {
     let mut wire = open(server, Format::Json, Mode::Bare, "*").await;
     let mut copies = Vec::new();
     for topic in topics {
-        let subscribe = Subscribe { topic: topic.to_string(), version: String::new() };
+        let subscribe = Subscribe { topic: topic.to_string(), ..Subscribe::default() };
         wire.send(2, Command::Subscribe(subscribe)).await.unwrap();
         next(&mut wire).await;
         let Body::Snapshot(snapshot) = next(&mut wire).await else { panic!("no snapshot") };
@@ -91,7 +91,8 @@ async fn follow_begins_what_was_not_resumed_or_is_offered_again() {
     assert_eq!(resume(&mut wire, &held, 5).await.left, [2, 3]);
     let unwanted = Unsubscribe { topic: "friends:ann".into() };
     wire.send(3, Command::Unsubscribe(unwanted)).await.unwrap();
-    let again = Subscribe { topic: "wallet:ann".into(), version: held[4].1.clone() };
+    let again =
+        Subscribe { topic: "wallet:ann".into(), version: held[4].1.clone(), digests: Vec::new() };
     wire.send(4, Command::Follow(Follow { topics: vec![again] })).await.unwrap();
 
     let mut begun = BTreeMap::new();

@@ -50,7 +50,7 @@ impl TopicCopy {
     }
 
     pub(super) fn replace(&mut self, snapshot: Snapshot) {
-        let Snapshot { topic, seq, cells, version, more, window_start } = snapshot;
+        let Snapshot { topic, seq, cells, version, more, window_start, patch } = snapshot;
         if let Some(last) = self.seq {
             assert!(seq > last, "{topic}: a snapshot at {seq} came after {last}");
             self.counts.skips += 1;
@@ -58,6 +58,7 @@ impl TopicCopy {
         self.counts.snapshots += 1;
         self.advance(&topic, seq, version, more, window_start);
         let mut missing = self.cells.clone();
+        missing.retain(|_, cell| patch.as_ref().is_none_or(|patch| !patch.keeps(cell)));
         for cell in cells {
             missing.remove(&(cell.key.clone(), cell.field.clone()));
             self.set(&topic, cell);

@@ -154,7 +154,12 @@ impl Subscriber {
     /// Adds a topic and reads up to its snapshot.
     pub async fn subscribe(&mut self, topic: &str) -> Result<(), Error> {
         let version = self.copies.get(topic).map(|copy| copy.version.clone()).unwrap_or_default();
-        self.call(Command::Subscribe(Subscribe { topic: topic.into(), version })).await?;
+        self.call(Command::Subscribe(Subscribe {
+            topic: topic.into(),
+            version,
+            digests: Vec::new(),
+        }))
+        .await?;
         while self.copies[topic].owed != Some(0) {
             self.next().await.expect("the connection ended before the snapshot");
         }
@@ -190,7 +195,9 @@ impl Subscriber {
         for (topic, copy) in &mut self.copies {
             (self.last_id, copy.ended) = (self.last_id + 1, None);
             self.subscribing.insert(self.last_id, topic.clone());
-            let subscribe = Subscribe { topic: topic.clone(), version: copy.version.clone() };
+            let digests = tidings_proto::patch::digests(copy.cells.values());
+            let subscribe =
+                Subscribe { topic: topic.clone(), version: copy.version.clone(), digests };
             socket.send(self.last_id, Command::Subscribe(subscribe)).await.ok()?;
         }
         self.socket = Some(socket);

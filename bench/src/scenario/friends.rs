@@ -110,8 +110,11 @@ impl Player {
         let config = WebSocketConfig::default().read_buffer_size(4096);
         let (mut socket, _) = connect_async_with_config(url, Some(config), true).await?;
         let held = self.copies.iter().filter(|(_, copy)| !copy.version.is_empty());
-        let topics = held
-            .map(|(topic, copy)| Subscribe { topic: topic.clone(), version: copy.version.clone() });
+        let topics = held.map(|(topic, copy)| Subscribe {
+            topic: topic.clone(),
+            version: copy.version.clone(),
+            digests: Vec::new(),
+        });
         let connect =
             Connect { token: self.token.clone(), mode: Mode::Deferred.into(), device: "".into() };
         let commands = [

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use tidings_proto::{Cell, Scope, Snapshot, Update};
+use tidings_proto::{Cell, Scope, Snapshot, Update, patch};
 
 use super::{Changes, Hole};
 
@@ -57,6 +57,11 @@ impl TopicCopy {
         &self.0.version
     }
 
+    /// They let the server leave out of a snapshot what the copy already has.
+    pub(super) fn digests(&self) -> Vec<u64> {
+        patch::digests(self.0.keys.values().flat_map(BTreeMap::values).map(Box::as_ref))
+    }
+
     pub(super) fn new(snapshot: Snapshot) -> Self {
         let Snapshot { topic, cells, version, window_start, .. } = snapshot;
         let mut state = State { topic, keys: BTreeMap::new(), version, window_start };
@@ -91,7 +96,10 @@ impl TopicCopy {
     }
 
     /// As [`Self::apply`], for the difference that the snapshot makes.
-    pub(super) fn replace(&mut self, snapshot: Snapshot) -> (Option<Changes>, Option<Hole>) {
+    pub(super) fn replace(&mut self, mut snapshot: Snapshot) -> (Option<Changes>, Option<Hole>) {
+        if let Some(patch) = &snapshot.patch {
+            snapshot.cells.extend(self.cells().filter(|cell| patch.keeps(cell)).cloned());
+        }
         let old = mem::replace(self, Self::new(snapshot));
         let is_below = |key: &str| Some(key) < self.window_start();
         let is_gone =

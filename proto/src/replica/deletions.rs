@@ -13,6 +13,8 @@ pub(super) struct Deletions {
 }
 
 impl Deletions {
+    pub const NONE: Self = Self { cells: Vec::new(), bytes: 0, memory: 0 };
+
     pub fn add(&mut self, post: &[Cell]) {
         for cell in post.iter().filter(|cell| cell.delete).cloned() {
             self.bytes += cell.weight();

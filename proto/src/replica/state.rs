@@ -11,7 +11,13 @@ use super::{
     entries::Entries,
     entry::{Entry, Name},
 };
-use crate::{Cell, Micros, Scope, limits::REPLICA_MARKERS, link::Slice, memory};
+use crate::{
+    Cell, Micros, Scope,
+    limits::REPLICA_MARKERS,
+    link::Slice,
+    memory,
+    rare::{Blank, Rare},
+};
 
 const TOPIC: Name = ("", "");
 
@@ -24,12 +30,26 @@ type Expiry = (Micros, Arc<Entry>);
 pub(super) struct State {
     live: Entries,
     markers: Entries,
+    bounds: Rare<Bounds>,
+    live_keys: usize,
+}
+
+/// Where what is held ends, in time and by name.
+#[derive(Default)]
+struct Bounds {
     expiries: BTreeSet<Expiry>,
     /// The store may hold markers up to this `ts` that are not in `markers`.
     floor: u64,
     /// Set when the store has keys before this one, of which nothing is known here.
     edge: Option<String>,
-    live_keys: usize,
+}
+
+impl Blank for Bounds {
+    const BLANK: &'static Self = &Self { expiries: BTreeSet::new(), floor: 0, edge: None };
+
+    fn is_blank(&self) -> bool {
+        self.expiries.is_empty() && self.floor == 0 && self.edge.is_none()
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,13 +66,15 @@ enum Verdict {
 
 impl State {
     pub fn from_slice(slice: Slice, now: Micros) -> Self {
-        let mut state = Self { edge: slice.next.map(|next| next.key), ..Self::default() };
+        let mut state = Self::default();
+        state.bounds.fill().edge = slice.next.map(|next| next.key);
         for cell in slice.markers.into_iter().chain(slice.cells) {
             if state.judge(&cell, now) == Verdict::Wins {
                 state.merge(&cell, now, &mut Before::new());
             }
         }
-        state.floor = slice.floor;
+        state.bounds.fill().floor = slice.floor;
+        state.bounds.free_if_blank();
         state
     }
 
@@ -95,7 +117,7 @@ impl State {
             Some(marker) if expired_with_it(marker) && cell.is_live(now) => Verdict::Tied,
             Some(marker) if expired_with_it(marker) && cell.delete => Verdict::Wins,
             Some(marker) if cell.ts <= marker.ts => Verdict::Loses,
-            _ if cell.ts <= self.floor && cell.is_live(now) => Verdict::UnderFloor,
+            _ if cell.ts <= self.bounds.floor && cell.is_live(now) => Verdict::UnderFloor,
             _ => Verdict::Wins,
         }
     }
@@ -119,7 +141,9 @@ impl State {
     }
 
     pub fn expire(&mut self, now: Micros, before: &mut Before) {
-        while let Some((_, live)) = self.expiries.first().filter(|(at, _)| *at <= now).cloned() {
+        while let Some((_, live)) =
+            self.bounds.expiries.first().filter(|(at, _)| *at <= now).cloned()
+        {
             self.markers.insert(Entry::expired(live.name(), live.ts));
             self.retire(live.name(), before);
         }
@@ -140,7 +164,7 @@ impl State {
             for marker in outside(&self.markers) {
                 self.markers.remove(marker.name());
             }
-            self.edge = Some(edge);
+            self.bounds.fill().edge = Some(edge);
         }
         if self.markers.len() > REPLICA_MARKERS {
             let mut times: Vec<u64> = self.markers.iter().map(|marker| marker.ts).collect();
@@ -149,7 +173,7 @@ impl State {
             for marker in covered(&self.markers, TOPIC, cut) {
                 self.markers.remove(marker.name());
             }
-            self.floor = self.floor.max(cut);
+            self.bounds.fill().floor = self.bounds.floor.max(cut);
         }
     }
 
@@ -175,9 +199,9 @@ impl State {
         })
     }
 
-    pub fn cells(&self, from: &str, until: Option<&str>) -> impl Iterator<Item = Cell> {
+    pub fn entries(&self, from: &str, until: Option<&str>) -> impl Iterator<Item = &Arc<Entry>> {
         let is_within = move |live: &&Arc<Entry>| until.is_none_or(|until| live.key() < until);
-        self.live.starting_at((from, "")).take_while(is_within).map(|live| live.to_cell())
+        self.live.starting_at((from, "")).take_while(is_within)
     }
 
     /// Where the greatest `window` live keys begin, if the topic has others.
@@ -196,16 +220,16 @@ impl State {
         let shown = hidden.fold(self.live.digest(), |digest, live| digest.wrapping_sub(live.hash));
         Version {
             cells: shown.wrapping_add(window_start.is_some().into()),
-            markers: self.markers.digest().wrapping_add(self.floor) as u32,
+            markers: self.markers.digest().wrapping_add(self.bounds.floor) as u32,
         }
     }
 
     pub fn next_expiry(&self) -> Option<Micros> {
-        self.expiries.first().map(|(at, _)| *at)
+        self.bounds.expiries.first().map(|(at, _)| *at)
     }
 
     pub fn edge(&self) -> Option<&str> {
-        self.edge.as_deref()
+        self.bounds.edge.as_deref()
     }
 
     pub fn live_keys(&self) -> usize {
@@ -223,8 +247,9 @@ impl State {
     pub fn memory(&self) -> usize {
         self.live.memory()
             + self.markers.memory()
-            + memory::tree::<Expiry>(self.expiries.len())
-            + self.edge.as_ref().map_or(0, memory::text)
+            + self.bounds.box_memory()
+            + memory::tree::<Expiry>(self.bounds.expiries.len())
+            + self.bounds.edge.as_ref().map_or(0, memory::text)
     }
 
     pub fn covers(&self, key: &str) -> bool {
@@ -257,7 +282,7 @@ impl State {
         self.live_keys += usize::from(!self.live.has_key(live.key()));
         let old = self.live.insert(live.clone()).inspect(|old| self.cancel_expiry(old));
         if let Some(at) = live.expires_at() {
-            self.expiries.insert((at, live.clone()));
+            self.bounds.fill().expiries.insert((at, live.clone()));
         }
         old
     }
@@ -271,10 +296,12 @@ impl State {
 
     fn cancel_expiry(&mut self, live: &Arc<Entry>) {
         if let Some(at) = live.expires_at() {
-            self.expiries.remove(&(at, live.clone()));
-            if self.expiries.is_empty() {
+            let expiries = &mut self.bounds.fill().expiries;
+            expiries.remove(&(at, live.clone()));
+            if expiries.is_empty() {
                 // An emptied tree keeps its root until it is cleared.
-                self.expiries.clear();
+                expiries.clear();
+                self.bounds.free_if_blank();
             }
         }
     }

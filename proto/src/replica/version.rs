@@ -9,6 +9,7 @@ use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 /// Equal cells do not show which of two copies is newer: a topic can be empty, gain a cell and be
 /// empty again. So a version also digests the markers, which such a round trip leaves behind.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(Rust, packed(4))]
 pub struct Version {
     pub(super) cells: u64,
     pub(super) markers: u32,

@@ -60,7 +60,7 @@ fn what_expires_or_is_deleted_is_no_longer_charged() {
 fn small_cells_take_little() {
     let cells = Vec::from_iter((0..5000).map(SHAPES[0].1));
     let one = posted(loaded(None, Slice::default()), &cells[..1]);
-    assert!(one.memory() < 600, "{}", one.memory());
+    assert!(one.memory() < 200, "{}", one.memory());
     let many = posted(one, &cells);
     assert!(many.memory() < many.bytes() * 3 / 2, "{}", many.memory());
 }

@@ -55,11 +55,11 @@ impl Session {
     }
 
     pub(super) fn subscribe(&mut self, id: u32, request: Subscribe) -> Result<(), Error> {
-        let Subscribe { topic, version } = request;
+        let Subscribe { topic, version, digests } = request;
         check_name("topic", &topic, &self.proxy.limits)?;
         self.player.check_read(&topic)?;
         self.withdraw(&topic);
-        self.add(&topic, Request { id: Some(id), version })
+        self.add(&topic, Request { id: Some(id), version, digests })
     }
 
     pub(super) fn unsubscribe(&mut self, name: &str) {
@@ -122,11 +122,11 @@ impl Session {
 
     pub(super) fn begin_following(&mut self, copies: Vec<Subscribe>) {
         self.subscriptions.is_following = true;
-        self.match_rights(copies.into_iter().map(|copy| (copy.topic, copy.version)).collect());
+        self.match_rights(copies.into_iter().map(|copy| (copy.topic.clone(), copy)).collect());
     }
 
     /// Ends what the player may no longer read or no longer follows, and begins what is new.
-    pub(super) fn match_rights(&mut self, mut versions: BTreeMap<String, String>) {
+    pub(super) fn match_rights(&mut self, mut copies: BTreeMap<String, Subscribe>) {
         let Subscriptions { by_topic, is_following, has_resumed, declined } =
             &mut self.subscriptions;
         let is_following = *is_following;
@@ -149,8 +149,8 @@ impl Session {
             self.end_subscription(&name, error);
         }
         for name in followed.into_iter().filter(|_| is_following) {
-            let version = versions.remove(&name).unwrap_or_default();
-            if let Err(error) = self.add(&name, Request { id: None, version }) {
+            let Subscribe { version, digests, .. } = copies.remove(&name).unwrap_or_default();
+            if let Err(error) = self.add(&name, Request { id: None, version, digests }) {
                 self.end_subscription(&name, error);
                 self.subscriptions.declined.insert(name.into());
             }

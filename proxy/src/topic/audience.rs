@@ -9,14 +9,12 @@ use slab::Slab;
 use tidings_metrics::METRICS;
 use tidings_proto::{Following, Fresh, Stale, Subscribed, replica::Version, server_frame::Body};
 
-use super::{Topic, feed::Feed};
+use super::{Topic, catch_up::Digests, feed::Feed};
 use crate::{frame::Frame, outbox::Outbox};
 
 pub(super) struct Audience {
     topic: Weak<Topic>,
     subscribers: Slab<Subscriber>,
-    /// Connections whose rights depend on the topic.
-    watchers: Slab<Arc<Outbox>>,
 }
 
 #[derive(Clone, Copy)]
@@ -26,6 +24,7 @@ pub(crate) struct Request {
     /// That of the `subscribe` command. An automatic subscription has none.
     pub id: Option<u32>,
     pub version: String,
+    pub digests: Vec<u64>,
 }
 
 struct Subscriber {
@@ -40,19 +39,22 @@ enum Progress {
     Current,
     /// It was given everything up to this `seq`.
     Behind(u64),
+    /// Its connection is alerted to each change, and sent nothing.
+    Watching,
 }
 
 struct Unanswered {
     id: Option<u32>,
     is_resuming: bool,
     version: Option<Version>,
+    digests: Option<Digests>,
     /// The read that must finish first.
     read: u64,
 }
 
 impl Audience {
     pub fn new(topic: Weak<Topic>) -> Self {
-        Self { topic, subscribers: Slab::new(), watchers: Slab::new() }
+        Self { topic, subscribers: Slab::new() }
     }
 
     pub fn add(&mut self, outbox: Arc<Outbox>, request: Request, feed: &mut Feed) -> Slot {
@@ -63,6 +65,7 @@ impl Audience {
             id: request.id,
             is_resuming,
             version,
+            digests: Digests::hold(request.digests, &feed.share.memory).filter(|_| is_resuming),
             read,
         }));
         self.insert(outbox, progress, feed)
@@ -74,16 +77,18 @@ impl Audience {
     }
 
     fn insert(&mut self, outbox: Arc<Outbox>, progress: Progress, feed: &mut Feed) -> Slot {
-        let mut subscriber = Subscriber { outbox, progress, is_parked: false, told_stale: false };
+        let mut subscriber = Subscriber::new(outbox, progress);
         subscriber.serve(feed, &self.topic);
         METRICS.subscriptions.inc();
-        add_to(&mut self.subscribers, subscriber)
+        self.seat(subscriber)
     }
 
     /// Returns the id of its `subscribe` command if that has not been answered.
     pub fn remove(&mut self, slot: Slot) -> Option<u32> {
         let subscriber = self.subscribers.remove(slot.0);
-        METRICS.subscriptions.dec();
+        if !matches!(subscriber.progress, Progress::Watching) {
+            METRICS.subscriptions.dec();
+        }
         if subscriber.is_parked
             && let Some(topic) = self.topic.upgrade()
         {
@@ -96,20 +101,15 @@ impl Audience {
     }
 
     pub fn add_watcher(&mut self, outbox: Arc<Outbox>) -> Slot {
-        add_to(&mut self.watchers, outbox)
-    }
-
-    pub fn remove_watcher(&mut self, slot: Slot) {
-        self.watchers.remove(slot.0);
+        self.seat(Subscriber::new(outbox, Progress::Watching))
     }
 
     pub fn outboxes(&self) -> impl Iterator<Item = &Arc<Outbox>> {
-        let subscribers = self.subscribers.iter().map(|(_, subscriber)| &subscriber.outbox);
-        subscribers.chain(self.watchers.iter().map(|(_, outbox)| outbox))
+        self.subscribers.iter().map(|(_, subscriber)| &subscriber.outbox)
     }
 
     pub fn len(&self) -> usize {
-        self.subscribers.len() + self.watchers.len()
+        self.subscribers.len()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -118,23 +118,23 @@ impl Audience {
 
     /// The fan-out: no allocation and one uncontended lock for each subscriber.
     pub fn send(&mut self, update: &Frame, seq: u64) {
-        self.alert_watchers();
-        let mut passed_over = 0;
+        let mut delivered = 0;
         for (_, subscriber) in &mut self.subscribers {
-            if !matches!(subscriber.progress, Progress::Current) {
-                passed_over += 1;
-            } else if !subscriber.outbox.push_if_room(update) {
-                passed_over += 1;
-                METRICS.slow_clients_total.inc();
-                subscriber.progress = Progress::Behind(seq - 1);
-                subscriber.park(&self.topic);
+            match subscriber.progress {
+                Progress::Current if subscriber.outbox.push_if_room(update) => delivered += 1,
+                Progress::Current => {
+                    METRICS.slow_clients_total.inc();
+                    subscriber.progress = Progress::Behind(seq - 1);
+                    subscriber.park(&self.topic);
+                }
+                Progress::Watching => subscriber.outbox.alert(),
+                Progress::Unanswered(_) | Progress::Behind(_) => {}
             }
         }
-        METRICS.deliveries_total.inc_by(self.subscribers.len() as u64 - passed_over);
+        METRICS.deliveries_total.inc_by(delivered);
     }
 
     pub fn serve_all(&mut self, feed: &mut Feed) {
-        self.alert_watchers();
         for (_, subscriber) in &mut self.subscribers {
             subscriber.serve(feed, &self.topic);
         }
@@ -146,26 +146,27 @@ impl Audience {
         subscriber.serve(feed, &self.topic);
     }
 
-    pub fn alert_watchers(&self) {
-        self.watchers.iter().for_each(|(_, outbox)| outbox.alert());
+    /// Most topics have one follower or two, for whom a slab would make room for four.
+    fn seat(&mut self, subscriber: Subscriber) -> Slot {
+        self.subscribers.reserve_exact((self.len() < 2).into());
+        Slot(self.subscribers.insert(subscriber))
     }
 }
 
-/// Most topics have one follower, for whom a slab would make room for four.
-fn add_to<T>(followers: &mut Slab<T>, follower: T) -> Slot {
-    followers.reserve_exact(followers.is_empty().into());
-    Slot(followers.insert(follower))
-}
-
 impl Subscriber {
+    fn new(outbox: Arc<Outbox>, progress: Progress) -> Self {
+        Self { outbox, progress, is_parked: false, told_stale: false }
+    }
+
     /// Queues whatever it is owed, which may be nothing.
     fn serve(&mut self, feed: &mut Feed, topic: &Weak<Topic>) {
         let is_owed_cells = match &self.progress {
             Progress::Unanswered(request) => feed.has_read(request.read),
             Progress::Current => false,
             Progress::Behind(_) => true,
+            Progress::Watching => return self.outbox.alert(),
         };
-        if feed.refusal.is_some() {
+        if feed.is_refused() {
             // Only its connection can end the subscription.
             return self.park(topic);
         } else if self.is_parked || (!is_owed_cells && self.told_stale == feed.is_stale()) {
@@ -189,11 +190,11 @@ impl Subscriber {
 
     fn send_cells(&mut self, feed: &mut Feed) {
         let frames = match std::mem::replace(&mut self.progress, Progress::Current) {
-            Progress::Current => return,
-            Progress::Behind(seq) => feed.frames_for(Some(feed.seq - seq)),
+            Progress::Current | Progress::Watching => unreachable!("it is owed cells"),
+            Progress::Behind(seq) => feed.frames_for(Some(feed.seq - seq), None),
             Progress::Unanswered(request) => {
                 let age = request.version.and_then(|version| feed.age_of(version));
-                let frames = feed.frames_for(age);
+                let frames = feed.frames_for(age, request.digests.as_ref());
                 let catch_up = if request.is_resuming { frames.len() as u32 } else { 0 };
                 match request.id {
                     Some(id) => self.outbox.reply(id, Body::Subscribed(Subscribed { catch_up })),

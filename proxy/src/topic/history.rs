@@ -6,24 +6,22 @@ use tidings_proto::replica::Version;
 
 use crate::frame::{Format, Frame};
 
+#[derive(Default)]
 pub(super) struct History {
     /// Each update with the version that it starts from.
     updates: VecDeque<(Version, Frame)>,
     bytes: usize,
-    limit_bytes: usize,
 }
 
 impl History {
-    pub fn new(limit_bytes: usize) -> Self {
-        Self { updates: VecDeque::new(), bytes: 0, limit_bytes }
-    }
+    pub const EMPTY: Self = Self { updates: VecDeque::new(), bytes: 0 };
 
-    pub fn push(&mut self, from: Version, update: Frame) {
+    pub fn push(&mut self, from: Version, update: Frame, limit_bytes: usize) {
         self.bytes += update.weight(Format::Protobuf);
         // Most topics seldom change, and room for four would be much of what they take.
         self.updates.reserve_exact(self.updates.is_empty().into());
         self.updates.push_back((from, update));
-        while self.bytes > self.limit_bytes
+        while self.bytes > limit_bytes
             && let Some((_, oldest)) = self.updates.pop_front()
         {
             self.bytes -= oldest.weight(Format::Protobuf);

@@ -11,6 +11,14 @@ pub(crate) enum Reader {
     Rights,
 }
 
+/// Whose turn a refresh is still waiting for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Queued {
+    No,
+    AsItsReader,
+    AsAnEarlierReader,
+}
+
 impl State {
     /// Of two players who wait for one read, the one whose turn comes sooner lends it.
     pub fn read_for(&mut self, reader: Reader, turns: &Turns) {
@@ -21,12 +29,12 @@ impl State {
             }
             _ => true,
         };
-        if is_sooner {
-            self.reader = Some(reader);
+        if is_sooner && self.reader.replace(reader) != Some(reader) && self.queued != Queued::No {
+            self.queued = Queued::AsAnEarlierReader;
         }
     }
 
     pub(super) fn has_a_sooner_turn(&self) -> bool {
-        self.queued_as.is_some() && self.queued_as != self.reader && self.is_awaited()
+        self.queued == Queued::AsAnEarlierReader && self.is_awaited()
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::{Either, join_all};
 use tidings_link::{Link, Route, View};
 
-use super::State;
+use super::{Queued, State};
 
 #[derive(Default)]
 pub(super) struct Registration {
@@ -60,7 +60,7 @@ impl State {
     /// Returns whether each registration that is not known to be in place took effect.
     pub fn register(&mut self, route: &Route) -> Vec<impl Future<Output = bool> + use<>> {
         self.disturbed = false;
-        self.queued_as = None;
+        self.queued = Queued::No;
         // The last refresh may have failed because a router refused one.
         let again = std::mem::take(&mut self.registration.is_unconfirmed) || self.is_cut_off;
         self.register_at(route, again)

@@ -64,6 +64,7 @@ namespace Tidings
             var old = (TopicCopy)MemberwiseClone();
             rows = NoRows();
             Load(snapshot);
+            foreach (Cell cell in Patch.Kept(old.Cells, snapshot)) Insert(cell);
             var changes = new Changes();
             var gone = old.Cells.Where(cell => !IsBelow(cell.Key) && Find(cell.Key, cell.Field) == null);
             changes.Removed.AddRange(gone.Select(cell => cell.AsDeletion()));

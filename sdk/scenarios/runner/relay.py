@@ -10,6 +10,7 @@ from server import Server
 class Relay:
     def __init__(self, server: Server) -> None:
         self.url = ""
+        self.bytes_carried = 0
         self._server = server
         self._mode = "heal"
         self._ends: set[StreamWriter] = set()
@@ -58,6 +59,7 @@ class Relay:
         with suppress(OSError):
             while data := await source.read(1 << 16):
                 if not (can_be_muted and self._mode == "mute"):
+                    self.bytes_carried += len(data)
                     sink.write(data)
                     await sink.drain()
         sink.close()

@@ -82,6 +82,10 @@ class Stage:
                 await self._expect(step, lambda: puppet.reply_to(sent))
             case "relay", mode:
                 self._relay.set_mode(mode)
+            case "carried", most:
+                carried, self._relay.bytes_carried = self._relay.bytes_carried, 0
+                if most is not None and carried > most:
+                    raise Failure(f"the relay carried {carried} bytes")
             case "server", "kill":
                 await self._server.kill()
             case "server", "start":

@@ -38,7 +38,7 @@ impl Client {
     fn subscribe(&mut self, topic: String) -> Bytes {
         let version = self.versions[&topic].clone();
         self.awaited += usize::from(version.is_empty());
-        self.frame(Command::Subscribe(Subscribe { topic, version }))
+        self.frame(Command::Subscribe(Subscribe { topic, version, digests: Vec::new() }))
     }
 
     fn copies(&self) -> Vec<(String, String)> {

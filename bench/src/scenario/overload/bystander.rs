@@ -50,7 +50,7 @@ impl Bystander {
         let transport = transport.for_players();
         let subscribe = async {
             let mut wire = Wire::connect(target, transport, BYSTANDER, Mode::Automatic).await?;
-            let subscribe = Subscribe { topic: TOPIC.into(), version: String::new() };
+            let subscribe = Subscribe { topic: TOPIC.into(), ..Subscribe::default() };
             wire.write(encode(transport, Command::Subscribe(subscribe))).await?;
             while !matches!(wire.receive().await?, Body::Snapshot(first) if first.topic == TOPIC) {}
             anyhow::Ok(wire)

@@ -206,5 +206,5 @@ fn reads(flood: &Flood, topic: &str, connection: usize) -> Vec<Bytes> {
 }
 
 fn subscribe(flood: &Flood, topic: String) -> Bytes {
-    encode(flood.transport, Command::Subscribe(Subscribe { topic, version: String::new() }))
+    encode(flood.transport, Command::Subscribe(Subscribe { topic, ..Subscribe::default() }))
 }

@@ -143,8 +143,7 @@ impl Topics {
         }
         topic.known_to_server = true;
         self.asked.insert(id, name.clone());
-        let version = topic.version().to_owned();
-        Some(Command::Subscribe(Subscribe { topic: name, version }))
+        Some(Command::Subscribe(topic.request(name)))
     }
 
     pub fn subscribed(&mut self, id: u32, catch_up: u32, events: &mut EventQueue) {
@@ -284,8 +283,7 @@ impl Topics {
 
     fn offered(&self) -> impl Iterator<Item = Subscribe> {
         let offered = self.topics.iter().filter(|(_, topic)| matches!(topic.step, Step::Offered));
-        offered
-            .map(|(name, topic)| Subscribe { topic: name.clone(), version: topic.version().into() })
+        offered.map(|(name, topic)| topic.request(name.clone()))
     }
 
     fn forget_connection(&mut self) {
@@ -337,6 +335,11 @@ struct Removed {
 impl Topic {
     fn version(&self) -> &str {
         self.copy.as_ref().map_or("", TopicCopy::version)
+    }
+
+    fn request(&self, name: String) -> Subscribe {
+        let digests = self.copy.as_ref().map(TopicCopy::digests).unwrap_or_default();
+        Subscribe { topic: name, version: self.version().to_owned(), digests }
     }
 
     fn begin(&mut self, name: &str, catch_up: u32, events: &mut EventQueue) {

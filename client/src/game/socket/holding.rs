@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn only_its_own_topic_waits_for_an_aside_in_whatever_order_they_come() {
         let mut holding = Holding::new(1 << 20);
-        let subscribe = Subscribe { topic: "big".into(), version: String::new() };
+        let subscribe = Subscribe { topic: "big".into(), ..Subscribe::default() };
         holding.note_sent(&ClientFrame { id: 7, command: Some(Command::Subscribe(subscribe)) });
         let reply = ServerFrame { id: 7, body: Some(Body::Subscribed(Subscribed::default())) };
         holding.arrive(2, snapshot(2)).unwrap();

@@ -53,7 +53,7 @@ namespace Tidings
         public Json Offer()
         {
             IsKnownToServer = true;
-            return new Json { { "topic", Name }, { "version", Copy?.Version } };
+            return new Json { { "topic", Name }, { "version", Copy?.Version }, { "digests", Copy == null ? null : Patch.Digests(Copy.Cells) } };
         }
 
         public void Begin(long catchUp)

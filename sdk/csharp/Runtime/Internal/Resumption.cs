@@ -62,15 +62,9 @@ namespace Tidings
         public IEnumerable<Followed> Confirmed(Json reply)
         {
             var left = new HashSet<long?>(reply["left"].Map(place => place.Number));
-            string digest = Fnv1a(string.Concat(versions.Where((_, place) => !left.Contains(place))));
+            string resumed = string.Concat(versions.Where((_, place) => !left.Contains(place)));
+            string digest = Fnv.Add(Fnv.Start, resumed).ToString(CultureInfo.InvariantCulture);
             return digest == reply["digest"].Text ? Held.Where((_, place) => !left.Contains(place)) : Enumerable.Empty<Followed>();
-        }
-
-        static string Fnv1a(string text)
-        {
-            ulong digest = 0xcbf29ce484222325;
-            foreach (byte next in Encoding.UTF8.GetBytes(text)) digest = unchecked((digest ^ next) * 0x100000001b3);
-            return digest.ToString(CultureInfo.InvariantCulture);
         }
     }
 }

@@ -1,6 +1,7 @@
 // A client's copy of one topic. The server has done the merging, so cells apply as given.
 
 import { type Cell, Scope, type Snapshot, type Update } from "../protocol.js";
+import { kept } from "./patch.js";
 
 /** A topic's live cells, or its window's. It changes in place as updates come. */
 export interface TopicCopy {
@@ -110,6 +111,7 @@ export class Copy implements TopicCopy {
   replace(snapshot: Snapshot): News {
     const [hole, changes] = [this.#holeBefore(snapshot.windowStart), noChanges(snapshot)];
     const next = new Copy(snapshot);
+    for (const cell of snapshot.patch ? kept(this.cells(), snapshot.patch) : []) next.#insert(cell);
     changes.slidOut = this.#keysBefore(snapshot.windowStart);
     changes.removed = this.keys()
       .slice(changes.slidOut.length)

@@ -2,6 +2,7 @@
 
 import type { Resumed } from "../protocol.js";
 import { compareKeys } from "./copy.js";
+import { Fnv } from "./fnv.js";
 import type { Topic } from "./topic.js";
 import type { Command } from "./wire.js";
 
@@ -48,11 +49,6 @@ export function pack(held: Held[]): Command {
 export function confirmed(held: Held[], reply: Resumed): Held[] {
   const left = new Set(reply.left);
   const resumed = held.filter((_, place) => !left.has(place));
-  return fnv1a(resumed.map(({ version }) => version).join("")) === reply.digest ? resumed : [];
-}
-
-function fnv1a(text: string): bigint {
-  const mix = (digest: bigint, byte: number) =>
-    BigInt.asUintN(64, (digest ^ BigInt(byte)) * 0x100_0000_01b3n);
-  return utf8.encode(text).reduce(mix, 0xcbf2_9ce4_8422_2325n);
+  const digest = new Fnv().addText(resumed.map(({ version }) => version).join("")).value;
+  return digest === reply.digest ? resumed : [];
 }

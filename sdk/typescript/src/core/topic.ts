@@ -4,6 +4,7 @@ import type { TidingsError } from "../errors.js";
 import type { Snapshot, Update } from "../protocol.js";
 import { Copy, type News, type TopicCopy } from "./copy.js";
 import type { Events } from "./events.js";
+import { digests } from "./patch.js";
 
 /** Until `following`, snapshots and updates belong to an earlier subscription and are dropped. */
 export type Step =
@@ -36,7 +37,7 @@ export class Topic {
 
   /** What asks the server for only the changes since the copy. */
   get resumption() {
-    return { topic: this.name, version: this.copy?.version };
+    return { topic: this.name, version: this.copy?.version, digests: digests(this.copy?.cells() ?? []) };
   }
 
   loaded(): Promise<TopicCopy> {

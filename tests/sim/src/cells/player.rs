@@ -114,7 +114,11 @@ impl Player {
         self.asked.insert(id, Asked::Subscribe(topic.to_owned()));
         let subscription = self.subscription(topic);
         (subscription.state, subscription.seq) = (State::Subscribing, None);
-        Subscribe { topic: topic.to_owned(), version: subscription.copy.version.clone() }
+        Subscribe {
+            topic: topic.to_owned(),
+            version: subscription.copy.version.clone(),
+            digests: Vec::new(),
+        }
     }
 
     fn resume(&mut self, id: u32) -> Resume {

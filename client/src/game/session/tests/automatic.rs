@@ -20,7 +20,8 @@ impl Rig {
         self.connect();
         self.events();
         let (id, command) = self.sent_one();
-        let topics = vec![Subscribe { topic: "t".into(), version: "v1".into() }];
+        let topics =
+            vec![Subscribe { topic: "t".into(), version: "v1".into(), digests: Vec::new() }];
         assert_eq!(command, Command::Follow(Follow { topics }));
         id
     }

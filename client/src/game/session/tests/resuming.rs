@@ -26,7 +26,11 @@ fn resuming() -> (Rig, u32) {
 }
 
 fn long_way(asked_for: &[&str], automatic: &[&str]) -> Vec<Command> {
-    let copy = |topic: &&str| Subscribe { topic: topic.to_string(), version: "v1".into() };
+    let copy = |topic: &&str| Subscribe {
+        topic: topic.to_string(),
+        version: "v1".into(),
+        digests: Vec::new(),
+    };
     let follow = Command::Follow(Follow { topics: automatic.iter().map(copy).collect() });
     asked_for.iter().map(copy).map(Command::Subscribe).chain([follow]).collect()
 }
