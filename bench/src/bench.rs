@@ -61,6 +61,9 @@ pub struct Sizes {
     /// How long each turn of `post-rate` lasts
     #[arg(long, default_value_t = 3000, value_parser = at_least(1))]
     pub post_rate_ms: usize,
+    /// Cells in the larger store of `sustained`
+    #[arg(long, default_value_t = 10_000_000, value_parser = RangedU64ValueParser::<usize>::from(1000..))]
+    pub cells: usize,
     /// Deleted keys in the larger topic of `churn`
     #[arg(long, default_value_t = 1_200_000)]
     pub deleted: usize,

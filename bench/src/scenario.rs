@@ -77,7 +77,7 @@ pub enum Scenario {
     Changes,
     /// Costs at ten times the topics, subscribers, stored keys and chat history
     Growth,
-    /// Posts through flushes and compactions, with their tail latency
+    /// Posts to 10 million cells, through flushes and compactions, beside those of `write`
     Sustained,
     /// The cost of TLS, gRPC and QUIC
     Transports,

@@ -13,6 +13,7 @@
 
 mod backup;
 mod buffer;
+mod caches;
 mod checked;
 mod compaction;
 mod disk;

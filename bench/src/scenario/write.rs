@@ -19,26 +19,28 @@ pub const CELLS: usize = 100_000;
 
 const WARM_UP: Duration = Duration::from_secs(1);
 
-/// Against Valkey, and against JetStream.
-const RATES: [Metric; 2] = [
-    Metric::rate("posts", "thousands/s", Role::Target(1.0)),
-    Metric::rate("posts", "thousands/s", Role::Target(3.0)),
-];
+/// Each with the advantage that Tidings is to have.
+const RIVALS: [(Kind, &str, f64); 2] =
+    [(Kind::Valkey, "Valkey", 2.0), (Kind::Nats, "JetStream", 3.0)];
+
 const CPU: Metric = Metric::new("CPU a post", "µs", Role::Compared);
 
 pub async fn run(bench: &Bench) -> Result<Vec<Table>> {
     let setting = format!("{CELLS} cells, {CALLERS} callers with {DEPTH} posts in flight each");
+    let rivals = Vec::from_iter(RIVALS.iter().filter(|(kind, ..)| bench.program(*kind).is_ok()));
+    ensure!(!rivals.is_empty(), "it needs valkey or nats among --peers");
     let table = |rival| Table::new("write", setting.clone(), vec!["Tidings", rival]);
-    let mut tables = vec![table("Valkey"), table("JetStream")];
-    for subject in bench.turns(3) {
-        let measured = match subject {
-            0 => on_tidings(bench, CELLS).await?,
-            1 => on_valkey(bench, CELLS).await?,
-            _ => on_jetstream(bench).await?,
+    let mut tables = Vec::from_iter(rivals.iter().map(|(_, name, _)| table(*name)));
+    for subject in bench.turns(1 + rivals.len()) {
+        let measured = match subject.checked_sub(1).map(|nth| rivals[nth].0) {
+            None => on_tidings(bench, CELLS).await?,
+            Some(Kind::Valkey) => on_valkey(bench, CELLS).await?,
+            Some(_) => on_jetstream(bench).await?,
         };
         for (nth, table) in tables.iter_mut().enumerate() {
             if subject == 0 || subject == 1 + nth {
-                table.add(subject.min(1), RATES[nth].of(measured.rate / 1e3));
+                let rate = Metric::rate("posts", "thousands/s", Role::Target(rivals[nth].2));
+                table.add(subject.min(1), rate.of(measured.rate / 1e3));
                 table.add(subject.min(1), CPU.of(measured.cpu_micros));
             }
         }

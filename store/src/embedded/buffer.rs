@@ -4,8 +4,6 @@
 
 use std::{mem, path::PathBuf, sync::Arc, thread, time::Duration};
 
-use tidings_proto::Clock;
-
 use super::{
     compaction::Compaction,
     engine::{Engine, Size, Space},
@@ -16,6 +14,7 @@ use super::{
     memory::Memory,
     memtable::Memtable,
     run::{Draft, Written},
+    sure_clock::SureClock,
     tables::Tables,
     task::Task,
     view::View,
@@ -29,6 +28,7 @@ pub(super) struct Buffer {
     pub compaction: Compaction,
     folder: Arc<Folder>,
     memory: Memory,
+    clock: Arc<SureClock>,
     log: Log,
     memtable: Arc<Memtable>,
     /// The number of the last batch since the store was opened.
@@ -49,11 +49,15 @@ struct Flush {
 
 impl Buffer {
     /// It changes no file unless all that the store should hold is there.
-    pub fn open(folder: Arc<Folder>, memory: Memory, clock: Arc<dyn Clock>) -> Result<Self, Fault> {
-        let tables = Tables::open(folder.clone(), Engine::new(folder.tables(), memory, clock))?;
+    pub fn open(folder: Arc<Folder>, memory: Memory, clock: Arc<SureClock>) -> Result<Self, Fault> {
+        let engine = Engine::new(folder.tables(), memory, clock.clone());
+        let tables = Tables::open(folder.clone(), engine)?;
         let memtable = Arc::<Memtable>::default();
         let apply = |writes: &[u8]| memtable.apply(0, writes, None);
         let replayed = log::replay(&folder, tables.manifest(), apply)?;
+        if let Some(saved) = replayed.sure_time {
+            clock.resume(saved);
+        }
 
         // The manifest may have been left by a process that died before it synced the name.
         folder.disk.sync_folder(folder.path())?;
@@ -63,11 +67,12 @@ impl Buffer {
             folder.disk.remove(&file)?;
         }
         Ok(Self {
-            log: Log::resume(folder.clone(), replayed)?,
+            log: Log::resume(folder.clone(), replayed, clock.time())?,
             tables,
             compaction: Compaction::default(),
             folder,
             memory,
+            clock,
             memtable,
             batch: 0,
             flush: None,
@@ -153,12 +158,17 @@ impl Buffer {
         Ok(())
     }
 
+    pub fn save_time(&mut self) -> Result<(), Fault> {
+        Ok(self.log.note_time(self.clock.time())?)
+    }
+
     /// Leaves the mark of a clean stop. Nothing may be stored after it.
     pub fn stop(&mut self) -> Result<(), Fault> {
         self.finish_flush()?;
         self.removal.wait()?;
         self.remove_unused()?;
         self.removal.wait()?;
+        self.save_time()?;
         Ok(self.log.stop()?)
     }
 

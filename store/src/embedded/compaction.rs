@@ -160,7 +160,7 @@ impl Compaction {
         let newest = runs[0].entry.name;
         let name = RunName { rewrites: newest.rewrites + 1, ..newest };
         let draft = Draft { name, size: runs.iter().map(|run| run.size).sum::<Size>(), is_oldest };
-        let changes = Merged::new(runs.iter().map(|run| run.layer(.., false)), false);
+        let changes = Merged::new(runs.iter().map(Run::whole), false);
         let is_closing = self.is_closing.clone();
         let unless_closing =
             move |change| if is_closing.load(Relaxed) { Err(Fault::Interrupted) } else { change };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use lsm_tree::{
-    Cache, CompressionType, Config, SequenceNumberCounter,
+    CompressionType, Config, SequenceNumberCounter,
     config::{
         BlockSizePolicy, CompressionPolicy, FilterPolicy, HashRatioPolicy, PartitioningPolicy,
         PinningPolicy, RestartIntervalPolicy,
@@ -14,7 +14,10 @@ use lsm_tree::{
 };
 use tidings_proto::Clock;
 
-use super::memory::Memory;
+use super::{
+    caches::{Caches, OwnCache},
+    memory::Memory,
+};
 
 /// Within a tree's folder, the one that has the tables. Each is named by a number.
 pub(super) const TABLES_FOLDER: &str = "tables";
@@ -34,7 +37,7 @@ pub(super) struct Engine {
     pub folder: PathBuf,
     /// A new run leaves out the rows that have expired by it.
     pub clock: Arc<dyn Clock>,
-    cache: Arc<Cache>,
+    pub caches: Caches,
     pinned_bytes: u64,
 }
 
@@ -55,12 +58,13 @@ pub(super) struct Size {
 
 impl Engine {
     pub fn new(folder: PathBuf, memory: Memory, clock: Arc<dyn Clock>) -> Arc<Self> {
-        let cache = Arc::new(Cache::with_capacity_bytes(memory.cache as u64));
-        Arc::new(Self { folder, clock, cache, pinned_bytes: memory.pinned as u64 })
+        let caches = Caches::new(memory.cache as u64);
+        Arc::new(Self { folder, clock, caches, pinned_bytes: memory.pinned as u64 })
     }
 
-    pub fn for_reading(&self, tree: &Path) -> Config {
-        self.config(tree, PinningPolicy::all(true))
+    pub fn for_reading(&self, tree: &Path, own: Option<&OwnCache>) -> Config {
+        let cache = own.map_or(&self.caches.shared, |own| &own.cache);
+        self.config(tree, PinningPolicy::all(true)).use_cache(cache.clone())
     }
 
     pub fn for_one_pass(&self, tree: &Path) -> Config {
@@ -90,7 +94,7 @@ impl Engine {
     /// Opening it makes a tree if there is none, and deletes the files that the tree does not list.
     fn config(&self, tree: &Path, pinning: PinningPolicy) -> Config {
         Config::new(tree, SequenceNumberCounter::default(), SequenceNumberCounter::default())
-            .use_cache(self.cache.clone())
+            .use_cache(self.caches.shared.clone())
             .filter_block_pinning_policy(pinning.clone())
             .index_block_pinning_policy(pinning)
     }

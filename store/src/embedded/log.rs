@@ -7,22 +7,24 @@
 //! Two things say how far the log should go, and neither costs a sync of its own. A file's header
 //! has the number of the last record begun, and shares that record's sync. The mark, a file apart,
 //! has the number of the last one synced, so it shows up an older copy of a whole file too; but
-//! it is synced only at a start and a stop, and after a power cut it may be behind.
+//! it is synced only at a start and a stop, and after a power cut it may be behind. The mark also
+//! has the sure time, of which a kill therefore loses next to nothing.
 
 pub(super) mod format;
 mod replay;
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, mem, path::PathBuf, sync::Arc};
 
 pub(super) use self::replay::replay;
 use self::{
-    format::{HEADER_BYTES, Header, Mark},
+    format::{HEADER_BYTES, Header, MARK_BYTES, Mark},
     replay::Replayed,
 };
 use super::{
     checked,
     disk::{OpenFile, numbers_in},
     folder::Folder,
+    sure_clock::SureTime,
 };
 
 const ZEROS_BYTES: u64 = 256 << 10;
@@ -36,6 +38,7 @@ pub(super) struct Log {
     file: OpenFile,
     header: Header,
     mark: OpenFile,
+    sure_time: SureTime,
     end: u64,
     zeros_end: u64,
     buffer: Vec<u8>,
@@ -45,17 +48,24 @@ impl Log {
     /// Makes the files of an empty log, whose first record will follow `last`.
     pub fn create(folder: &Folder, store_id: u64, last: u64) -> io::Result<()> {
         create_file(folder, &Header::empty(store_id, last))?;
-        let mark = Mark { store_id, synced: last, is_stopped: true };
+        let mark = Mark { store_id, synced: last, is_stopped: true, sure_time: None };
         folder.disk.replace(&folder.mark(), &checked::encode(&mark))
     }
 
     /// Goes on after the last whole record. It needs no room on the disk.
-    pub fn resume(folder: Arc<Folder>, replayed: Replayed) -> io::Result<Self> {
-        let Replayed { header, end, unsealed } = replayed;
+    pub fn resume(
+        folder: Arc<Folder>,
+        replayed: Replayed,
+        sure_time: SureTime,
+    ) -> io::Result<Self> {
+        let Replayed { header, end, unsealed, .. } = replayed;
         let disk = folder.disk.clone();
         let file = OpenFile::open(folder.log_file(header.first))?;
         let mark = OpenFile::open(folder.mark())?;
-        let log = Self { folder, file, header, mark, end, zeros_end: end, buffer: Vec::new() };
+        let log =
+            Self { folder, file, header, mark, sure_time, end, zeros_end: end, buffer: Vec::new() };
+        disk.truncate(&log.mark, MARK_BYTES)?;
+        disk.sync(&log.mark)?;
         disk.truncate(&log.file, end)?;
         // The last record, or the file itself, may have been made by a process that died before its sync.
         disk.sync(&log.file)?;
@@ -106,6 +116,13 @@ impl Log {
         Ok(self.header.last)
     }
 
+    pub fn note_time(&mut self, time: SureTime) -> io::Result<()> {
+        if mem::replace(&mut self.sure_time, time) == time {
+            return Ok(());
+        }
+        self.write_mark(false)
+    }
+
     pub fn stop(&self) -> io::Result<()> {
         self.write_mark(true)?;
         self.folder.disk.sync(&self.mark)
@@ -119,7 +136,8 @@ impl Log {
     }
 
     fn write_mark(&self, is_stopped: bool) -> io::Result<()> {
-        let mark = Mark { store_id: self.header.store_id, synced: self.header.last, is_stopped };
+        let Header { store_id, last, .. } = self.header;
+        let mark = Mark { store_id, synced: last, is_stopped, sure_time: Some(self.sure_time) };
         self.folder.disk.write(&self.mark, 0, &checked::encode(&mark))
     }
 

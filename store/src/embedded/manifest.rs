@@ -29,6 +29,7 @@ pub(super) struct Manifest {
     /// The sure time at that moment. No file holds a row that had expired by it.
     #[prost(uint64, tag = 5)]
     pub scrubbed_expired_at: Micros,
+    /// Only read, for a store whose mark has none yet.
     #[prost(message, optional, tag = 6)]
     pub sure_time: Option<SureTime>,
 }
@@ -63,7 +64,7 @@ pub(super) struct FileEntry {
     #[prost(string, tag = 1)]
     pub path: String,
     #[prost(uint64, tag = 2)]
-    bytes: u64,
+    pub bytes: u64,
     #[prost(fixed64, tag = 3)]
     checksum_of_ends: u64,
 }

@@ -9,7 +9,7 @@ const LARGEST_QUEUE: usize = 64 << 20;
 pub(super) struct Memory {
     /// Past it, the memtable is flushed. Writes wait if the one before is still being flushed.
     pub memtable: usize,
-    /// Past it, all stamps are forgotten.
+    /// Past it, stamps are forgotten, and the next posts to their cells search the tables.
     pub stamps: usize,
     /// The weight of the posts that wait for the writer. Past it, `write` waits its turn.
     pub queue: usize,

@@ -4,18 +4,20 @@
 //! the manifest knows every file, and a run is checked before lsm-tree is let near it.
 
 use std::{
-    fs,
+    fs::{self, File},
+    io, iter,
     ops::RangeBounds,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use lsm_tree::{AbstractTree, AnyTree, Guard, SeqNo, Slice};
+use lsm_tree::{AbstractTree, AnyTree, Guard, SeqNo, Slice, Table};
 use tidings_proto::Micros;
 
 use super::{
-    disk::names_in,
-    engine::{Engine, Size, Space},
+    caches::OwnCache,
+    disk::{names_in, numbers_in},
+    engine::{Engine, Size, Space, TABLES_FOLDER},
     fault::Fault,
     layers::Layer,
     manifest::{FileEntry, RunEntry, RunName},
@@ -27,11 +29,16 @@ use crate::journal::value;
 /// value of an entry of the index, which is the only empty one that differs from none.
 const LISTED: &[u8] = &[1];
 
+/// A table is synced each time this much has been added. The log's syncs wait for the same disk, and
+/// a whole table at once would hold them up.
+const SYNCED_BYTES: usize = 2 << 20;
+
 pub(super) struct Run {
     pub entry: RunEntry,
     pub folder: PathBuf,
     pub size: Size,
     tree: AnyTree,
+    _cache: Option<OwnCache>,
     _engine: Arc<Engine>,
 }
 
@@ -56,7 +63,8 @@ impl Run {
     pub fn open(engine: &Arc<Engine>, entry: RunEntry) -> Result<Self, Fault> {
         let folder = engine.folder.join(entry.name.folder());
         entry.files.iter().try_for_each(|file| file.check(&folder))?;
-        Self::open_tree(engine, entry)
+        let bytes = entry.files.iter().map(|file| file.bytes).sum();
+        Self::open_tree(engine, entry, bytes)
     }
 
     /// `None` if it has no word of the key.
@@ -76,12 +84,33 @@ impl Run {
         if descending { Box::new(changes.rev()) } else { Box::new(changes) }
     }
 
-    fn open_tree(engine: &Arc<Engine>, entry: RunEntry) -> Result<Self, Fault> {
+    /// All of it, read in large pieces that no cache keeps.
+    pub fn whole(self: &Arc<Self>) -> Layer {
+        let mut tables = Vec::from_iter(self.tree.current_version().iter_tables().cloned());
+        tables.sort_unstable_by_key(Table::id);
+        let entries = tables.into_iter().flat_map(|table| {
+            let (mut entries, mut error) = match table.scan() {
+                Ok(entries) => (Some(entries), None),
+                Err(error) => (None, Some(error)),
+            };
+            iter::from_fn(move || {
+                entries.as_mut().map_or_else(|| error.take().map(Err), Iterator::next)
+            })
+        });
+        let run = self.clone();
+        Box::new(entries.map(move |entry| {
+            let entry = entry.map_err(|error| Fault::reading_tree(&run.folder, error))?;
+            Ok((entry.key.user_key, from_stored(entry.value)))
+        }))
+    }
+
+    fn open_tree(engine: &Arc<Engine>, entry: RunEntry, bytes: u64) -> Result<Self, Fault> {
         let folder = engine.folder.join(entry.name.folder());
-        let tree = engine.for_reading(&folder).open();
+        let cache = engine.caches.own(bytes);
+        let tree = engine.for_reading(&folder, cache.as_ref()).open();
         let tree = tree.map_err(|error| Fault::reading_tree(&folder, error))?;
         let size = Size { keys: tree.approximate_len() as u64, bytes: tree.disk_space() };
-        Ok(Self { entry, folder, size, tree, _engine: engine.clone() })
+        Ok(Self { entry, folder, size, tree, _cache: cache, _engine: engine.clone() })
     }
 }
 
@@ -108,10 +137,10 @@ impl Draft {
             return Ok(Written { run: None, expired_bytes });
         }
         let folder = engine.folder.join(self.name.folder());
-        let written = self.fill(engine, &folder, changes).and_then(|stale_at| {
+        let written = self.fill(engine, &folder, changes).and_then(|(stale_at, bytes)| {
             // Opening it again deletes what only the writing needed, so the list comes after.
             let entry = RunEntry { name: self.name, files: Vec::new(), stale_at };
-            let mut run = Run::open_tree(engine, entry)?;
+            let mut run = Run::open_tree(engine, entry, bytes)?;
             list_files(&folder, "", &mut run.entry.files)?;
             Ok(run)
         });
@@ -122,17 +151,18 @@ impl Draft {
         Ok(Written { run: Some(written?), expired_bytes })
     }
 
-    /// Returns from when the run is stale.
+    /// Returns from when the run is stale, and its bytes.
     fn fill(
         &self,
         engine: &Engine,
         folder: &Path,
         changes: impl Iterator<Item = Result<Change, Fault>>,
-    ) -> Result<Option<Micros>, Fault> {
+    ) -> Result<(Option<Micros>, u64), Fault> {
         let space = self.name.space();
         let tree = engine.for_writing(folder, space, self.size).open()?;
         let mut tables = tree.ingestion()?;
         let mut stale_at = None;
+        let mut unsynced = 0;
         for change in changes {
             let (key, value) = change?;
             let (stored, dead_at) = match (value, space) {
@@ -145,15 +175,25 @@ impl Draft {
                 }
             };
             stale_at = stale_at.into_iter().chain(dead_at).min();
+            unsynced += key.len() + stored.len();
             tables.write(key, stored)?;
+            if unsynced >= SYNCED_BYTES {
+                sync_last_table(&folder.join(TABLES_FOLDER))?;
+                unsynced = 0;
+            }
         }
         tables.finish()?;
-        Ok(stale_at)
+        Ok((stale_at, tree.disk_space()))
     }
 }
 
 pub(super) fn from_stored(stored: Slice) -> Option<Slice> {
     (!stored.is_empty()).then_some(stored)
+}
+
+fn sync_last_table(tables: &Path) -> io::Result<()> {
+    let Some(last) = numbers_in(tables)?.pop() else { return Ok(()) };
+    File::open(tables.join(last.to_string()))?.sync_data()
 }
 
 fn list_files(run: &Path, within: &str, files: &mut Vec<FileEntry>) -> Result<(), Fault> {

@@ -6,7 +6,6 @@ use std::{
 };
 
 use prost::Message;
-use tidings_proto::Micros;
 
 use super::{
     Shared,
@@ -30,9 +29,6 @@ const SWEEP_RECORDS: usize = 256;
 /// The most steps that one posted cell causes: expiry or clearing, an early visit, and the purge.
 const SWEEPS_PER_CELL: usize = 3;
 
-/// How much of the sure time a crash may lose.
-const UNSAVED_TIME: Micros = 5 * 60 * 1_000_000;
-
 pub(super) struct Session {
     shared: Arc<Shared>,
     pub buffer: Buffer,
@@ -55,9 +51,6 @@ impl Session {
     /// The caller shows readers the first view.
     pub fn open(shared: Arc<Shared>) -> Result<(Self, Arc<View>), Fault> {
         let buffer = Buffer::open(shared.folder.clone(), shared.memory, shared.sure_clock.clone())?;
-        if let Some(saved) = buffer.tables.manifest().sure_time {
-            shared.sure_clock.resume(saved);
-        }
         let view = Arc::new(buffer.view());
         let session = Self {
             ledger: view.figures(name::LEDGER)?,
@@ -113,7 +106,7 @@ impl Session {
     /// Notices failures in the background and gives back space.
     pub fn tidy(&mut self) -> Result<(), Fault> {
         self.buffer.poll()?;
-        self.buffer.tables.note_time(self.shared.sure_clock.time(), UNSAVED_TIME)?;
+        self.buffer.save_time()?;
         self.publish(&Writes::default());
         if !self.sweeper.is_behind {
             self.reclaim()?;
@@ -122,8 +115,7 @@ impl Session {
     }
 
     pub fn stop(&mut self) -> Result<(), Fault> {
-        self.buffer.stop()?;
-        self.buffer.tables.note_time(self.shared.sure_clock.time(), 0)
+        self.buffer.stop()
     }
 
     /// Waits for the reads under way, as the next opening removes the runs that are retired. The
@@ -193,7 +185,9 @@ impl Session {
 
 #[cfg(test)]
 mod tests {
-    use tidings_proto::{Cell, ManualClock, link::Post};
+    use std::{path::Path, time::Duration};
+
+    use tidings_proto::{Cell, Clock, ManualClock, Micros, link::Post, micros};
 
     use super::{
         super::{disk::SystemDisk, engine::Space, memory::Memory, opening},
@@ -202,13 +196,24 @@ mod tests {
 
     const RETENTION: Micros = 1_000_000;
 
+    const MINUTE: Duration = Duration::from_secs(60);
+
     fn with_session(test: impl FnOnce(&mut Session, &ManualClock)) {
         let dir = tempfile::TempDir::new().unwrap();
         let clock = Arc::new(ManualClock::new(1));
+        test(&mut open(dir.path(), &clock), &clock);
+    }
+
+    /// Dropping it leaves what a kill would.
+    fn open(dir: &Path, clock: &Arc<ManualClock>) -> Session {
         let memory = Memory::new(64 << 20);
-        let folder = opening::claim(dir.path(), Arc::new(SystemDisk), memory, clock.clone());
-        let shared = Shared::new(folder.unwrap(), RETENTION, clock.clone(), memory);
-        test(&mut Session::open(shared).unwrap().0, &clock);
+        let folder = opening::claim(dir, Arc::new(SystemDisk), memory, clock.clone());
+        Session::open(Shared::new(folder.unwrap(), RETENTION, clock.clone(), memory)).unwrap().0
+    }
+
+    fn holds_value(session: &Session, key: &str) -> bool {
+        let record = session.view.record(&name::of_field("t", key, "f")).unwrap();
+        record.is_some_and(|record| record.head.is_value())
     }
 
     fn write(session: &mut Session, cells: Vec<Cell>) {
@@ -228,6 +233,51 @@ mod tests {
     }
 
     #[test]
+    fn kills_neither_put_destruction_off_nor_let_a_wrong_clock_hasten_it() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let clock = Arc::new(ManualClock::new(1));
+        for life in 1..=5 {
+            let right = clock.now();
+            let put = |key, lasts| Cell::put(key, "f", "v", life).expiring(right + micros(lasts));
+            let mut session = open(dir.path(), &clock);
+            write(&mut session, vec![put("brief", MINUTE / 2), put("lasting", 2 * MINUTE)]);
+            clock.advance(MINUTE);
+            session.sweep(0).unwrap();
+            session.tidy().unwrap();
+            assert!(!holds_value(&session, "brief"), "in life {life}");
+            drop(session);
+
+            clock.set(right + micros(1000 * MINUTE));
+            let mut session = open(dir.path(), &clock);
+            session.sweep(0).unwrap();
+            session.tidy().unwrap();
+            assert!(holds_value(&session, "lasting"), "in life {life}");
+            clock.set(right + micros(MINUTE));
+        }
+    }
+
+    #[test]
+    fn no_block_of_a_replaced_run_stays_in_memory() {
+        const VALUES: usize = 200;
+        const VALUE_BYTES: usize = 1000;
+        with_session(|session, clock| {
+            let put = |key: usize, ts| Cell::put(key.to_string(), "f", "v".repeat(VALUE_BYTES), ts);
+            for ts in 1..=8 {
+                write(session, (0..VALUES).map(|key| put(key, ts)).collect());
+                clock.advance(24 * 60 * MINUTE);
+                while session.buffer.tables.manifest().scrubbed_at != clock.now() {
+                    session.tidy().unwrap();
+                    thread::sleep(POLL);
+                }
+                session.tidy().unwrap();
+                assert!((0..VALUES).all(|key| holds_value(session, &key.to_string())));
+            }
+            let cached = session.buffer.tables.engine.caches.most_bytes() as usize;
+            assert!((VALUES * VALUE_BYTES..5 * VALUES * VALUE_BYTES).contains(&cached), "{cached}");
+        });
+    }
+
+    #[test]
     fn a_topic_that_has_died_leaves_nothing_behind() {
         with_session(|session, clock| {
             let values = (0..500).map(|i| Cell::put(i.to_string(), "f", "v", 1 + i % 2 * 2));
@@ -235,7 +285,7 @@ mod tests {
             write(session, vec![Cell::delete_topic(2), Cell::delete_key("1", 3)]);
             write(session, vec![Cell::delete_field("3", "f", 3)]);
             for passed in [0, 999, RETENTION] {
-                clock.advance(std::time::Duration::from_micros(passed));
+                clock.advance(Duration::from_micros(passed));
                 (0..10).for_each(|_| session.sweep(0).unwrap());
             }
             assert_eq!(session.view.everything(Space::Index).count(), 0);

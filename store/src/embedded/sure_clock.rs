@@ -22,7 +22,7 @@ pub(super) struct SureClock {
     state: Mutex<(SureTime, Duration)>,
 }
 
-/// The manifest has a copy. An old one only puts destruction off.
+/// The log's mark has a copy. An old one only puts destruction off.
 #[derive(Clone, Copy, PartialEq, prost::Message)]
 pub(super) struct SureTime {
     #[prost(uint64, tag = 1)]

@@ -12,7 +12,6 @@ use super::{
     folder::Folder,
     manifest::{Manifest, RunName},
     run::Run,
-    sure_clock::SureTime,
 };
 
 /// By keyspace, and newest first.
@@ -74,15 +73,6 @@ impl Tables {
 
     pub fn note_scrub(&mut self, scrubbed_at: Micros, sure: Micros) -> Result<(), Fault> {
         let manifest = Manifest { scrubbed_at, scrubbed_expired_at: sure, ..self.manifest.clone() };
-        self.commit(Runs::clone(&self.runs), manifest)
-    }
-
-    /// Writes nothing if the saved time is within `slack` of this.
-    pub fn note_time(&mut self, time: SureTime, slack: Micros) -> Result<(), Fault> {
-        if self.manifest.sure_time.is_some_and(|saved| saved.now.abs_diff(time.now) <= slack) {
-            return Ok(());
-        }
-        let manifest = Manifest { sure_time: Some(time), ..self.manifest.clone() };
         self.commit(Runs::clone(&self.runs), manifest)
     }
 

@@ -16,6 +16,7 @@ use super::{
     memtable::Memtable,
     name::{self, List},
     record::Record,
+    run::Run,
     tables::Runs,
 };
 
@@ -75,7 +76,7 @@ impl View {
     /// It does not need the view, whose every overwritten value would have to be kept.
     pub fn everything(&self, space: Space) -> Entries {
         let recent = self.memtables.iter().map(|table| table.copy(space).layer(space, self.batch));
-        let stored = self.runs[space as usize].iter().map(|run| run.layer(.., false));
+        let stored = self.runs[space as usize].iter().map(Run::whole);
         Merged::new(recent.chain(stored), false).entries()
     }
 

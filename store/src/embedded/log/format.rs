@@ -3,8 +3,13 @@
 use prost::Message;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::embedded::sure_clock::SureTime;
+
 /// The header has a block to itself, so that writing it again endangers no record.
 pub const HEADER_BYTES: u64 = 4096;
+
+/// The mark's file has room for any mark, since a crash could keep new bytes and lose a new length.
+pub const MARK_BYTES: u64 = 128;
 
 /// A record's number, its batch's length and checksum, and then a checksum of those, of the
 /// record's place in its file, and of the store's id.
@@ -35,6 +40,9 @@ pub struct Mark {
     /// The store was stopped cleanly, after that record.
     #[prost(bool, tag = 3)]
     pub is_stopped: bool,
+    /// Missing until the store has been opened.
+    #[prost(message, optional, tag = 4)]
+    pub sure_time: Option<SureTime>,
 }
 
 pub struct Record<'a> {

@@ -5,6 +5,7 @@ use std::{fs, path::PathBuf};
 use super::format::{HEADER_BYTES, Header, Mark, record_at};
 use crate::embedded::{
     checked, disk::numbers_in, fault::Fault, folder::Folder, manifest::Manifest,
+    sure_clock::SureTime,
 };
 
 pub struct Replayed {
@@ -14,6 +15,7 @@ pub struct Replayed {
     pub end: u64,
     /// Earlier files that a crash kept from being sealed.
     pub unsealed: Vec<Header>,
+    pub sure_time: Option<SureTime>,
 }
 
 struct ReadFile {
@@ -56,7 +58,8 @@ pub fn replay(
         tracing::warn!(%file, record, "dropped the log's last record, whose write did not finish");
     }
     let header = Header { last: newest.last_whole, ..newest.header };
-    Ok(Replayed { header, end: newest.end as u64, unsealed })
+    let sure_time = mark.sure_time.or(manifest.sure_time);
+    Ok(Replayed { header, end: newest.end as u64, unsealed, sure_time })
 }
 
 impl ReadFile {
