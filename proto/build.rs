@@ -28,6 +28,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .compile_well_known_types(true)
         .extern_path(".google.protobuf", "::pbjson_types")
+        .extern_path(".tidings.link.v1.Posts", "crate::link::Posts")
         .bytes(".tidings.link")
         .btree_map(".")
         .skip_debug(&secret)

@@ -40,7 +40,7 @@ impl Feature for Basics {
 impl Basics {
     async fn post(&self, api: &Api, _: &Caller, request: PostRequest) -> Result<Posted, Error> {
         let (posts, stamps) = api.prepare_post(None, request)?.fix_times(api).await?;
-        api.deliver(&posts, &stamps, None).await.map(|()| Posted {})
+        api.deliver(posts, &stamps, None).await.map(|()| Posted {})
     }
 
     async fn read(&self, api: &Api, _: &Caller, request: ReadRequest) -> Result<Page, Error> {

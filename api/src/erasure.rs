@@ -40,6 +40,6 @@ impl Api {
         };
         self.for_each_page(&topic, raise).await?;
         let post = Post { topic, cells: vec![Cell::delete_topic(ts)] };
-        self.deliver(&[post], &Stamps::at(now), None).await
+        self.deliver(vec![post], &Stamps::at(now), None).await
     }
 }

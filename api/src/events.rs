@@ -15,7 +15,7 @@ use crate::Api;
 impl Api {
     pub async fn post(&self, events: Vec<Event>) -> Result<(), Error> {
         let (posts, stamps) = self.prepare(events)?;
-        self.deliver(&posts, &stamps, None).await
+        self.deliver(posts, &stamps, None).await
     }
 
     /// Checks and stamps every event before any is sent, so that a bad one stores nothing.
@@ -49,11 +49,10 @@ impl Api {
                     "events[{index}].topic: {kind} topics {fault}"
                 )));
             }
-            let needs_stamp = event.ts.is_none();
-            event.stamp(&self.stamper);
-            if needs_stamp {
-                stamps.add(event.ts());
+            if event.ts.is_none() {
+                stamps.add(*event.ts.insert(self.stamper.stamp_at(now)));
             }
+            event.stamp(&self.stamper);
             if let Some(retention) = policy.settings.retention.filter(|_| !event.delete) {
                 // From its own time, so that a repeat is exact and cannot outlive the first. A smaller
                 // `ts` is a counter.
@@ -62,6 +61,6 @@ impl Api {
                 event.expires_at = Some(latest.min(event.expires_at.unwrap_or(TS_LIMIT - 1)));
             }
         }
-        Ok((group_by_topic(events).collect(), stamps))
+        Ok((group_by_topic(events), stamps))
     }
 }

@@ -75,6 +75,8 @@ impl NamespaceDefaults {
 pub(crate) struct Policies {
     named: BTreeMap<String, Policy>,
     other: Policy,
+    /// Most servers guard nothing, which spares each post a search.
+    is_any_guarded: bool,
 }
 
 #[derive(Default)]
@@ -111,8 +113,10 @@ impl Policies {
             let settings = configured.0.get(name).cloned().unwrap_or_default();
             (name.clone(), Policy::new(settings, defaults.get(name).copied().unwrap_or_default()))
         };
-        let named = configured.0.keys().chain(defaults.keys()).map(policy).collect();
-        Self { named, other: Policy::default() }
+        let named: BTreeMap<_, _> =
+            configured.0.keys().chain(defaults.keys()).map(policy).collect();
+        let is_any_guarded = named.values().any(|policy| policy.settings.guarded);
+        Self { named, other: Policy::default(), is_any_guarded }
     }
 
     pub fn of(&self, topic: &str) -> &Policy {
@@ -120,7 +124,7 @@ impl Policies {
     }
 
     pub fn is_guarded(&self, topic: &str) -> bool {
-        self.of(topic).settings.guarded
+        self.is_any_guarded && self.of(topic).settings.guarded
     }
 
     pub fn window(&self, topic: &str) -> Option<usize> {

@@ -86,7 +86,12 @@ impl Stamper {
     }
 
     pub fn stamp(&self) -> Micros {
-        self.last.fetch_max(self.now().saturating_sub(1), Ordering::Relaxed);
+        self.stamp_at(self.now())
+    }
+
+    /// For a caller that has just read the clock.
+    pub fn stamp_at(&self, now: Micros) -> Micros {
+        self.last.fetch_max(now.saturating_sub(1), Ordering::Relaxed);
         self.last.fetch_add(1, Ordering::Relaxed) + 1
     }
 

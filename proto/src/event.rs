@@ -1,6 +1,6 @@
 //! Checking and stamping the events that writers post.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{mem, time::Duration};
 
 use crate::{
     Cell, Error, Event, Limits, Micros, Scope, Stamper, check_time, limits::TS_LIMIT, link::Post,
@@ -134,16 +134,20 @@ impl Event {
 }
 
 /// Splits checked and stamped events into one post for each topic.
-pub fn group_by_topic(events: Vec<Event>) -> impl ExactSizeIterator<Item = Post> {
-    // Most topics have one event, for which the list is made to fit.
-    let mut topics = BTreeMap::<String, Vec<Cell>>::new();
-    for event in events {
+pub fn group_by_topic(mut events: Vec<Event>) -> Vec<Post> {
+    let mut sorted = Vec::from_iter(&mut events);
+    sorted.sort_by(|a, b| a.topic.cmp(&b.topic));
+    let take_cell = |event: &mut &mut Event| {
         let ts = event.ts();
-        let Event { topic, key, field, value, delete, scope, expires_at, .. } = event;
-        let cells = topics.entry(topic).or_insert_with(|| Vec::with_capacity(1));
-        cells.push(Cell { key, field, value, ts, delete, scope, expires_at });
+        let Event { key, field, value, delete, scope, expires_at, .. } = mem::take(*event);
+        Cell { key, field, value, ts, delete, scope, expires_at }
+    };
+    let mut posts = Vec::with_capacity(sorted.len());
+    for events in sorted.chunk_by_mut(|a, b| a.topic == b.topic) {
+        let topic = mem::take(&mut events[0].topic);
+        posts.push(Post { topic, cells: events.iter_mut().map(take_cell).collect() });
     }
-    topics.into_iter().map(|(topic, cells)| Post { topic, cells })
+    posts
 }
 
 /// The text before a topic's first `:`, or all of it.

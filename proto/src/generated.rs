@@ -30,6 +30,8 @@ pub mod tidings {
 
     pub mod link {
         pub mod v1 {
+            pub use crate::posts::{Posts, SentPost};
+
             include!(concat!(env!("OUT_DIR"), "/tidings.link.v1.rs"));
         }
     }

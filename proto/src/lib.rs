@@ -11,6 +11,7 @@ pub mod limits;
 mod lookup;
 pub mod memory;
 mod pace;
+mod posts;
 pub mod replica;
 pub mod resume;
 mod time_unit;

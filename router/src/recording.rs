@@ -3,8 +3,12 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use tidings_link::Encoder;
 use tidings_metrics::Trouble;
-use tidings_proto::{Error, link::Post};
+use tidings_proto::{
+    Error,
+    link::{Post, SentPost},
+};
 use tokio::{sync::OwnedSemaphorePermit, time::sleep};
 
 use crate::Router;
@@ -27,12 +31,16 @@ pub(crate) struct Record {
 
 impl Router {
     /// `None` if the feed keeps none of the posts.
-    pub(crate) fn record_of(&self, posts: &[Arc<Post>], encoded: &[Bytes]) -> Option<Record> {
+    pub(crate) fn record_of(&self, posts: &[Arc<Post>], sent: &[SentPost]) -> Option<Record> {
         let recording = self.host.get()?.recording();
-        let kept = posts.iter().zip(encoded).filter(|(post, _)| recording.covers(&post.topic));
+        let kept = posts.iter().zip(sent).filter(|(post, _)| recording.covers(&post.topic));
         let mut kept = kept.peekable();
         let topic = kept.peek()?.0.topic.clone();
-        Some(Record { topic, changes: kept.map(|(_, change)| change.clone()).collect() })
+        let mut encoder = Encoder::default();
+        Some(Record {
+            topic,
+            changes: kept.map(|(_, change)| encoder.encode_post(change)).collect(),
+        })
     }
 
     pub(crate) async fn record(

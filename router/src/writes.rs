@@ -9,14 +9,13 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use parking_lot::Mutex;
-use prost::Message;
+use tidings_link::Encoder;
 use tidings_metrics::{Budget, METRICS, StoreCall, Trouble};
 use tidings_proto::{
     Error,
-    link::{Done, Post, Posts, Quota, Refused, Terms, from_router::Body},
+    link::{Done, Post, Posts, Quota, Refused, SentPost, Terms, from_router::Body},
     memory,
 };
 use tidings_store::StoreError;
@@ -43,7 +42,7 @@ struct Write {
     /// The last may be the ceiling on stamps, which is stored and not delivered.
     posts: Vec<Arc<Post>>,
     /// Those to deliver.
-    encoded: Vec<Bytes>,
+    sent: Vec<SentPost>,
     terms: Terms,
     reply: Reply,
 }
@@ -91,16 +90,17 @@ impl Writes {
 
 impl Router {
     pub(crate) fn write(self: &Arc<Self>, peer: &Peer, id: u64, call: Posts) {
-        let Posts { posts: encoded, terms } = call;
-        let posts = encoded.iter().map(|post| Post::decode(&post[..]).map(Arc::new));
-        let posts = match posts.collect::<Result<Vec<_>, _>>() {
+        let Posts { posts: sent, terms } = call;
+        let posts = match sent.iter().map(SentPost::decode).collect::<Result<Vec<_>, _>>() {
             Ok(posts) => posts,
             Err(error) => return peer.reply(id, Body::Error(Error::invalid(error.to_string()))),
         };
         // Small cells take several times as much decoded.
         let decoded = posts.iter().map(|post| memory::post(post));
-        let bytes = encoded.iter().map(Bytes::len).chain(decoded).sum();
-        let room = match self.writes.take_room(bytes, encoded.len()) {
+        let encoded_len =
+            |post: &SentPost| if let SentPost::Encoded(bytes) = post { bytes.len() } else { 0 };
+        let bytes = sent.iter().map(encoded_len).chain(decoded).sum();
+        let room = match self.writes.take_room(bytes, sent.len()) {
             Ok(room) => room,
             Err(error) => return peer.reply(id, Body::Error(error)),
         };
@@ -111,7 +111,7 @@ impl Router {
         drop(standing);
         let router = self.clone();
         let reply = Reply(Mutex::new(Some((peer.clone(), id))));
-        let write = Write { posts, encoded, terms: terms.unwrap_or_default(), reply };
+        let write = Write { posts, sent, terms: terms.unwrap_or_default(), reply };
         self.spawn(async move { router.write_on_terms(write, room).await });
     }
 
@@ -125,12 +125,12 @@ impl Router {
             Some(quota) => Box::pin(self.write_within_quota(&mut write, quota)).await,
             None => self.store_all(&mut write).await,
         };
-        let Write { posts, encoded, terms, reply } = write;
+        let Write { posts, sent, terms, reply } = write;
         if are_stored
             && !terms.are_recorded
-            && let Some(record) = self.record_of(&posts, &encoded)
+            && let Some(record) = self.record_of(&posts, &sent)
         {
-            drop((posts, encoded));
+            drop((posts, sent));
             Box::pin(self.record(record, &mut room, |error| reply.send(Body::Error(error)))).await;
         }
         reply.send(Body::Done(Done {}));
@@ -154,7 +154,7 @@ impl Router {
         if quota.is_trial || quota.is_reservation || post.cells.is_empty() {
             return false;
         } else if post.cells.len() < count {
-            write.encoded = vec![post.encode_to_vec().into()];
+            write.sent = vec![SentPost::Decoded(write.posts[0].clone())];
         }
         let is_stored = self.store_all(write).await;
         if !is_stored {
@@ -196,8 +196,8 @@ impl Router {
         if write.terms.quota.is_none() {
             posts.iter().for_each(|post| self.quotas.count(post));
         }
-        let encoded = &write.encoded[group.start..group.end.min(write.encoded.len())];
-        if let Err(reason) = self.fan_out(posts, encoded) {
+        let sent = &write.sent[group.start..group.end.min(write.sent.len())];
+        if let Err(reason) = self.fan_out(posts, sent) {
             write.reply.send(Body::Refused(Refused { reason: reason.into() }));
         }
         true
@@ -215,12 +215,13 @@ impl Router {
     }
 
     /// Says whether the posts may be acknowledged: the lease or a topic may have gone meanwhile.
-    fn fan_out(&self, posts: &[Arc<Post>], encoded: &[Bytes]) -> Result<(), &'static str> {
-        self.writes.stored.fetch_add(encoded.len() as u64, Ordering::Relaxed);
-        METRICS.posts_total.inc_by(encoded.len() as u64);
+    fn fan_out(&self, posts: &[Arc<Post>], sent: &[SentPost]) -> Result<(), &'static str> {
+        self.writes.stored.fetch_add(sent.len() as u64, Ordering::Relaxed);
+        METRICS.posts_total.inc_by(sent.len() as u64);
         let (standing, mut weakest) = (self.standing.borrow(), Part::Primary);
-        for (post, encoded) in posts.iter().zip(encoded) {
-            let part = self.followers.deliver(&post.topic, || encoded.clone(), &standing);
+        let mut encoder = Encoder::default();
+        for (post, sent) in posts.iter().zip(sent) {
+            let part = self.followers.deliver(&post.topic, || encoder.encode_post(sent), &standing);
             weakest = weakest.max(part);
         }
         standing.may_acknowledge(weakest)
@@ -240,6 +241,7 @@ impl Reply {
 
 #[cfg(test)]
 mod tests {
+    use prost::Message;
     use tidings_link::Settings;
     use tidings_proto::Cell;
 

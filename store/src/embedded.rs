@@ -22,6 +22,7 @@ mod engine;
 mod fault;
 mod folder;
 mod format_1;
+mod giving_way;
 mod journal;
 mod layers;
 mod listing;

@@ -4,7 +4,7 @@
 //! are then read, and a post that would lose is lifted above them. The stamper itself is not moved,
 //! so a clock that was once ahead affects only the cells that were written at the time.
 
-use std::{collections::HashSet, ops::RangeInclusive};
+use std::{collections::HashSet, ops::RangeInclusive, sync::Arc};
 
 use futures_util::future::{try_join, try_join_all};
 use tidings_metrics::Trouble;
@@ -70,7 +70,7 @@ impl Api {
     /// Sends posts whose cells have a `ts` from [`Api::stamp`], unchecked. With a quota, there is one post.
     pub async fn deliver(
         &self,
-        posts: &[Post],
+        posts: Vec<Post>,
         stamps: &Stamps,
         quota: Option<Quota>,
     ) -> Result<(), Error> {
@@ -78,26 +78,27 @@ impl Api {
         if !posts.iter().any(is_guarded) {
             return self.deliver_plain(posts, stamps, quota).await;
         }
-        let (guarded, plain): (Vec<_>, Vec<_>) = posts.iter().cloned().partition(is_guarded);
+        let (guarded, plain): (Vec<_>, Vec<_>) = posts.into_iter().partition(is_guarded);
         let drafts = guarded.iter().map(|post| Draft::of_post(post, quota.is_some())).collect();
         // With no requirement, and its content for its id, each can only be applied.
-        let both = try_join(self.transact(drafts), self.deliver_plain(&plain, stamps, quota));
+        let both = try_join(self.transact(drafts), self.deliver_plain(plain, stamps, quota));
         Box::pin(both).await.map(drop)
     }
 
     async fn deliver_plain(
         &self,
-        posts: &[Post],
+        posts: Vec<Post>,
         stamps: &Stamps,
         quota: Option<Quota>,
     ) -> Result<(), Error> {
         let stamp = stamps.range.as_ref().map(|range| self.stamp_terms(*range.end(), false));
-        let behind =
-            self.routers.post_on(Terms { stamp, quota, are_recorded: false }, posts).await?;
+        let posts = Vec::from_iter(posts.into_iter().map(Arc::new));
+        let terms = Terms { stamp, quota, are_recorded: false };
+        let behind = self.routers.post_on(terms, posts.clone()).await?;
         let (Some(greatest), Some(range)) = (behind, &stamps.range) else { return Ok(()) };
         let deliver = |post| self.deliver_checked(post, stamps, range, greatest, quota);
         // Seldom taken, so it is kept out of the size of every post's future.
-        Box::pin(try_join_all(posts.iter().map(deliver))).await.map(drop)
+        Box::pin(try_join_all(posts.iter().map(Arc::as_ref).map(deliver))).await.map(drop)
     }
 
     /// Shows `take` each stored cell and marker that any of `cells` would be merged with. The result

@@ -1,6 +1,6 @@
 //! A player's posts: what they may write, and how much.
 
-use std::{slice, sync::Arc};
+use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use tidings_proto::{
@@ -97,13 +97,13 @@ impl Api {
 
     async fn weigh(&self, post: &Post, quota: Quota) -> Result<(), Error> {
         let terms = Terms { quota: Some(quota), ..Terms::default() };
-        let result = self.routers.post_on(terms, [post]).await;
+        let result = self.routers.post_on(terms, [post.clone()]).await;
         result.map(drop).map_err(|error| self.explain(error, &post.topic))
     }
 
     async fn post_within_quota(&self, post: &Post, stamps: &Stamps) -> Result<(), Error> {
         let quota = Some(self.quota_of(&post.topic));
-        let result = self.deliver(slice::from_ref(post), stamps, quota).await;
+        let result = self.deliver(vec![post.clone()], stamps, quota).await;
         // A guarded topic's refusal comes from `weigh`.
         match self.namespaces.is_guarded(&post.topic) {
             true => result,

@@ -1,5 +1,6 @@
 use bytes::{Bytes, BytesMut};
 use prost::Message;
+use tidings_proto::link::SentPost;
 
 /// The most that is set aside for later messages.
 const SHARED_BYTES: usize = 8 << 10;
@@ -20,5 +21,12 @@ impl Encoder {
         self.total_bytes += bytes;
         message.encode(&mut self.buffer).expect("it has room");
         self.buffer.split().freeze()
+    }
+
+    pub fn encode_post(&mut self, post: &SentPost) -> Bytes {
+        match post {
+            SentPost::Decoded(post) => self.encode(&**post),
+            SentPost::Encoded(bytes) => bytes.clone(),
+        }
     }
 }

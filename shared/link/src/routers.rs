@@ -7,7 +7,7 @@ mod listing;
 
 use std::{
     collections::BTreeMap,
-    io,
+    io, slice,
     sync::{
         Arc, OnceLock, Weak,
         atomic::{AtomicBool, AtomicU64},
@@ -16,7 +16,6 @@ use std::{
 };
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures_util::{
     StreamExt,
     future::{BoxFuture, join_all},
@@ -28,16 +27,17 @@ use tidings_metrics::{METRICS, Trouble};
 use tidings_proto::{
     ClusterStatus, Code, Error, Micros,
     link::{
-        Delivery, FromRouter, Post, Posts, Query, ReadClock, Slice, Terms, ToRouter,
+        Delivery, FromRouter, Post, Posts, Query, ReadClock, SentPost, Slice, Terms, ToRouter,
         from_router::Body, to_router::Call,
     },
+    memory,
 };
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::flapping::Flapping;
 use crate::{
-    Encoder, Link, LinkId, View,
+    Link, LinkId, View,
     link::Failure,
     pipe::{Pipe, Pool},
     watch,
@@ -149,18 +149,18 @@ impl Routers {
     pub async fn post_on(
         &self,
         terms: Terms,
-        posts: impl IntoIterator<Item = impl std::borrow::Borrow<Post>>,
+        posts: impl IntoIterator<Item = impl Into<Arc<Post>>>,
     ) -> Result<Option<Micros>, Error> {
-        let (view, mut encoder) = (self.view(), Encoder::default());
+        let view = self.view();
         let mut by_owners = BTreeMap::<_, Vec<Parcel>>::new();
         for post in posts {
-            let post: &Post = post.borrow();
+            let post: Arc<Post> = post.into();
             let mut owners = view.ring.owners(&post.topic);
             let parcels = by_owners.entry([owners.next(), owners.next()]).or_default();
             if parcels.last().is_none_or(Parcel::is_full) {
                 parcels.push(Parcel::default());
             }
-            parcels.last_mut().expect("there is one").add(encoder.encode(post), post.topic.clone());
+            parcels.last_mut().expect("there is one").add(post);
         }
         all(by_owners.into_values().flatten().map(|parcel| self.write(&view, parcel, terms))).await
     }
@@ -205,21 +205,26 @@ impl Routers {
         parcel: Parcel,
         terms: Terms,
     ) -> Result<Option<Micros>, Error> {
-        let Parcel { topics, posts, .. } = parcel;
-        let call = |posts| Call::Write(Posts { posts, terms: Some(terms) });
+        let posts = parcel.posts;
+        let call = |posts: &[Arc<Post>]| {
+            Call::Write(Posts {
+                posts: posts.iter().map(SentPost::new).collect(),
+                terms: Some(terms),
+            })
+        };
         let behind = |body| if let Body::Behind(stamp) = body { Some(stamp) } else { None };
         if posts.len() > 1 {
-            match try_owners(view, &topics[0], &mut call(posts.clone())).await {
+            match try_owners(view, &posts[0].topic, &mut call(&posts)).await {
                 Ok(body) => return Ok(behind(body)),
                 Err(Some(Failure::Error(error))) => return Err(error),
                 // The list is changing, after which these topics may not have the same routers.
                 Err(_) => {}
             }
         }
-        let write = |(topic, post): (String, Bytes)| async move {
-            self.call_owner(&topic, &mut call(vec![post])).await.map(behind)
+        let write = |post: Arc<Post>| async move {
+            self.call_owner(&post.topic, &mut call(slice::from_ref(&post))).await.map(behind)
         };
-        all(topics.into_iter().zip(posts).map(write)).await
+        all(posts.into_iter().map(write)).await
     }
 
     async fn call_owner(&self, topic: &str, call: &mut Call) -> Result<Body, Error> {
@@ -251,16 +256,14 @@ impl Routers {
 /// Posts that have the same routers.
 #[derive(Default)]
 struct Parcel {
-    topics: Vec<String>,
-    posts: Vec<Bytes>,
+    posts: Vec<Arc<Post>>,
     bytes: usize,
 }
 
 impl Parcel {
-    fn add(&mut self, post: Bytes, topic: String) {
-        self.bytes += post.len();
+    fn add(&mut self, post: Arc<Post>) {
+        self.bytes += memory::post(&post);
         self.posts.push(post);
-        self.topics.push(topic);
     }
 
     fn is_full(&self) -> bool {

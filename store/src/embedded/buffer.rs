@@ -9,6 +9,7 @@ use super::{
     engine::{Engine, Size, Space},
     fault::Fault,
     folder::Folder,
+    giving_way::giving_way,
     log::{self, Log},
     manifest::RunName,
     memory::Memory,
@@ -22,6 +23,9 @@ use super::{
 };
 
 pub(super) const POLL: Duration = Duration::from_millis(2);
+
+/// How many times its own CPU a flush may leave to other threads. Posts soon wait for a late one.
+const FLUSH_GIVES: u32 = 2;
 
 pub(super) struct Buffer {
     pub tables: Tables,
@@ -124,7 +128,9 @@ impl Buffer {
         let full = memtable.clone();
         let write = move |draft: Draft| {
             let space = draft.name.space();
-            full.in_order(space, u64::MAX, |changes| draft.write(&engine, changes.map(Ok)))
+            full.in_order(space, u64::MAX, |changes| {
+                draft.write(&engine, giving_way(changes, FLUSH_GIVES).map(Ok))
+            })
         };
         let flush = self.flush.insert(Flush { memtable, through, task: Task::idle() });
         flush.task = Task::spawn("tidings-flush", || drafts.into_iter().map(write).collect())?;

@@ -35,7 +35,7 @@ impl Caches {
     /// One that holds a whole run of this size, if there is room.
     pub fn own(&self, run_bytes: u64) -> Option<OwnCache> {
         let bytes = run_bytes + SPARE_BYTES;
-        let add = |taken| Some(taken + bytes).filter(|&sum| sum <= self.own_limit);
+        let add = |taken: u64| Some(taken + bytes).filter(|&sum| sum <= self.own_limit);
         self.own_bytes.fetch_update(Relaxed, Relaxed, add).ok()?;
         let cache = Arc::new(Cache::with_capacity_bytes(bytes));
         Some(OwnCache { cache, own_bytes: self.own_bytes.clone() })

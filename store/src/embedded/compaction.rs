@@ -15,6 +15,7 @@ use super::{
     engine::{Size, Space},
     fault::Fault,
     folder::Folder,
+    giving_way::giving_way,
     layers::Merged,
     manifest::RunName,
     run::{Draft, Run, Written},
@@ -30,6 +31,9 @@ const SMALL_BYTES: u64 = 256 << 10;
 
 /// The merges under way, beside a rewrite. With two, a long one does not hold up the short ones.
 const MERGES: usize = 2;
+
+/// How many times its own CPU a merge may leave to other threads.
+const MERGE_GIVES: u32 = 6;
 
 /// The runs of a keyspace at which a flush waits for the merges under way.
 const BACKLOG: usize = 24;
@@ -165,7 +169,8 @@ impl Compaction {
         let unless_closing =
             move |change| if is_closing.load(Relaxed) { Err(Fault::Interrupted) } else { change };
         let engine = tables.engine.clone();
-        let write = move || draft.write(&engine, changes.map(unless_closing));
+        let write =
+            move || draft.write(&engine, giving_way(changes, MERGE_GIVES).map(unless_closing));
         self.merges.push(Merge { runs, is_rewrite, task: Task::spawn("tidings-compact", write)? });
         Ok(())
     }

@@ -57,7 +57,8 @@ impl<'a> Edit<'a> {
     pub fn merge(&mut self, posts: &'a [Arc<Post>], stamps: &Stamps) -> Result<(), Fault> {
         let cells =
             || posts.iter().flat_map(|post| post.cells.iter().map(move |cell| (post, cell)));
-        let names = Vec::from_iter(cells().map(|(post, cell)| name::of_cell(&post.topic, cell)));
+        let mut names = Vec::with_capacity(posts.len());
+        names.extend(cells().map(|(post, cell)| name::of_cell(&post.topic, cell)));
         let mut each = stamps.heads(&names).zip(names).zip(cells());
         each.try_for_each(|((known, name), (_, cell))| self.merge_cell(name, cell, known))
     }

@@ -14,6 +14,8 @@ pub(super) type Layer = Box<dyn Iterator<Item = Result<Change, Fault>> + Send>;
 pub(super) struct Merged {
     layers: Vec<Peekable<Layer>>,
     descending: bool,
+    /// Scratch: the later layers that have the next key too.
+    hidden: Vec<usize>,
 }
 
 /// Keys and values in order, without the removals.
@@ -21,7 +23,11 @@ pub(super) struct Entries(Merged);
 
 impl Merged {
     pub fn new(layers: impl IntoIterator<Item = Layer>, descending: bool) -> Self {
-        Self { layers: layers.into_iter().map(Iterator::peekable).collect(), descending }
+        Self {
+            layers: layers.into_iter().map(Iterator::peekable).collect(),
+            descending,
+            hidden: Vec::new(),
+        }
     }
 
     pub fn entries(self) -> Entries {
@@ -33,22 +39,35 @@ impl Iterator for Merged {
     type Item = Result<Change, Fault>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let descending = self.descending;
-        let heads = self.layers.iter_mut().enumerate();
-        let heads = heads.filter_map(|(nth, layer)| Some((nth, layer.peek()?)));
-        let (first, _) = heads.min_by(|(_, a), (_, b)| match (a, b) {
-            (Ok((a, _)), Ok((b, _))) if descending => b[..].cmp(&a[..]),
-            (Ok((a, _)), Ok((b, _))) => a[..].cmp(&b[..]),
-            (Err(_), _) => Ordering::Less,
-            (_, Err(_)) => Ordering::Greater,
-        })?;
-        let change = self.layers[first].next()?;
-        if let Ok((key, _)) = &change {
-            for below in &mut self.layers[first + 1..] {
-                below.next_if(|hidden| hidden.as_ref().is_ok_and(|(name, _)| name == key));
+        let mut first: Option<(usize, &[u8])> = None;
+        self.hidden.clear();
+        for (nth, layer) in self.layers.iter_mut().enumerate() {
+            let key: &[u8] = match layer.peek() {
+                Some(Ok((key, _))) => key,
+                Some(Err(_)) => {
+                    first = Some((nth, &[][..]));
+                    self.hidden.clear();
+                    break;
+                }
+                None => continue,
+            };
+            let order = first.map_or(Ordering::Less, |(_, first)| {
+                if self.descending { first.cmp(key) } else { key.cmp(first) }
+            });
+            match order {
+                Ordering::Less => {
+                    first = Some((nth, key));
+                    self.hidden.clear();
+                }
+                Ordering::Equal => self.hidden.push(nth),
+                Ordering::Greater => {}
             }
         }
-        Some(change)
+        let (first, _) = first?;
+        for &below in &self.hidden {
+            self.layers[below].next();
+        }
+        self.layers[first].next()
     }
 }
 

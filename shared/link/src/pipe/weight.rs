@@ -1,10 +1,10 @@
 use prost::Message;
 use tidings_proto::{
-    link::{FromRouter, ToRouter, from_router::Body, to_router::Call},
+    link::{FromRouter, SentPost, ToRouter, from_router::Body, to_router::Call},
     memory,
 };
 
-/// What a message takes in memory. Cells cross a link encoded, so that is close to its length.
+/// What a message takes in memory. Cells in bulk cross a link encoded, so that is close to its length.
 pub trait Weigh: Message + Sized + 'static {
     fn weigh(&self) -> usize {
         size_of::<Self>() + self.encoded_len() + self.parts_bytes()
@@ -17,7 +17,10 @@ pub trait Weigh: Message + Sized + 'static {
 impl Weigh for ToRouter {
     fn parts_bytes(&self) -> usize {
         match &self.call {
-            Some(Call::Write(write)) => memory::list(&write.posts),
+            Some(Call::Write(write)) => {
+                memory::list(&write.posts)
+                    + write.posts.iter().map(SentPost::overhead).sum::<usize>()
+            }
             Some(Call::Commands(call)) => memory::list(&call.commands),
             _ => 0,
         }

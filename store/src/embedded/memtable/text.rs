@@ -10,6 +10,10 @@ use memmap2::MmapMut;
 
 const LEAST_BYTES: usize = 64 << 10;
 
+/// From here, huge pages waste little. They are quicker to fill, to search and to give back.
+#[cfg(target_os = "linux")]
+const HUGE_PAGES_BYTES: usize = 32 << 20;
+
 pub(super) struct Text {
     pages: MmapMut,
     len: usize,
@@ -18,6 +22,11 @@ pub(super) struct Text {
 impl Text {
     pub fn with_capacity(bytes: usize) -> Self {
         let pages = MmapMut::map_anon(bytes.max(LEAST_BYTES)).expect("out of memory");
+        // If it is refused, the pages are merely small.
+        #[cfg(target_os = "linux")]
+        if bytes >= HUGE_PAGES_BYTES {
+            let _ = pages.advise(memmap2::Advice::HugePage);
+        }
         Self { pages, len: 0 }
     }
 

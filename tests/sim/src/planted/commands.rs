@@ -4,10 +4,10 @@ use std::io;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use prost::Message;
 use tidings_link::{Connection, Dialer, pipe};
 use tidings_proto::link::{
-    Answer, Answers, FromRouter, Post, Posts, ToRouter, from_router::Body, to_router::Call,
+    Answer, Answers, FromRouter, Post, Posts, SentPost, ToRouter, from_router::Body,
+    to_router::Call,
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -91,6 +91,6 @@ impl<D: Dialer> Dialer for Tampering<D> {
 
 /// It asks for no reply.
 fn write(post: &Post) -> ToRouter {
-    let posts = Posts { posts: vec![post.encode_to_vec().into()], ..Posts::default() };
+    let posts = Posts { posts: vec![SentPost::Decoded(post.clone().into())], ..Posts::default() };
     ToRouter { id: 0, call: Some(Call::Write(posts)) }
 }
