@@ -96,6 +96,7 @@ impl Buffer {
         if self.memtable.bytes() > self.memory.memtable || self.log.bytes() > self.memory.log() {
             self.begin_flush()?;
         }
+        thread::sleep(self.compaction.delay(&self.tables, writes.bytes().len()));
         Ok(self.log.append(writes.bytes())?)
     }
 

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use tidings_metrics::Trouble;
@@ -81,8 +82,14 @@ impl Compaction {
     }
 
     pub fn is_backlogged(&self, tables: &Tables) -> bool {
-        let is_behind = |space| tables.of(space).len() >= BACKLOG && self.is_merging(space);
-        Space::ALL.into_iter().any(is_behind)
+        self.most_runs(tables) >= BACKLOG
+    }
+
+    /// How long to hold a batch back. It rises from half the backlog on, so that the merges get the
+    /// time that they need a little from each post, and not all from one.
+    pub fn delay(&self, tables: &Tables, batch_bytes: usize) -> Duration {
+        let excess = self.most_runs(tables).min(BACKLOG).saturating_sub(BACKLOG / 2);
+        Duration::from_nanos((batch_bytes * excess * excess) as u64)
     }
 
     #[cfg(test)]
@@ -173,6 +180,12 @@ impl Compaction {
             move || draft.write(&engine, giving_way(changes, MERGE_GIVES).map(unless_closing));
         self.merges.push(Merge { runs, is_rewrite, task: Task::spawn("tidings-compact", write)? });
         Ok(())
+    }
+
+    /// In any keyspace that is being merged.
+    fn most_runs(&self, tables: &Tables) -> usize {
+        let merged = Space::ALL.into_iter().filter(|&space| self.is_merging(space));
+        merged.map(|space| tables.of(space).len()).max().unwrap_or(0)
     }
 
     fn is_merging(&self, space: Space) -> bool {
