@@ -269,6 +269,9 @@ mod tests {
                     session.tidy().unwrap();
                     thread::sleep(POLL);
                 }
+                while session.buffer.is_working() {
+                    thread::sleep(POLL);
+                }
                 session.tidy().unwrap();
                 assert!((0..VALUES).all(|key| holds_value(session, &key.to_string())));
             }
