@@ -12,6 +12,7 @@ mod lookup;
 pub mod memory;
 mod pace;
 pub mod patch;
+mod posts;
 pub mod rare;
 pub mod replica;
 pub mod resume;

@@ -13,6 +13,7 @@
 
 mod backup;
 mod buffer;
+mod caches;
 mod checked;
 mod compaction;
 mod disk;
@@ -21,6 +22,7 @@ mod engine;
 mod fault;
 mod folder;
 mod format_1;
+mod giving_way;
 mod journal;
 mod layers;
 mod listing;

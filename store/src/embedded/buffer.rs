@@ -4,18 +4,18 @@
 
 use std::{mem, path::PathBuf, sync::Arc, thread, time::Duration};
 
-use tidings_proto::Clock;
-
 use super::{
     compaction::Compaction,
     engine::{Engine, Size, Space},
     fault::Fault,
     folder::Folder,
+    giving_way::giving_way,
     log::{self, Log},
     manifest::RunName,
     memory::Memory,
     memtable::Memtable,
     run::{Draft, Written},
+    sure_clock::SureClock,
     tables::Tables,
     task::Task,
     view::View,
@@ -24,11 +24,15 @@ use super::{
 
 pub(super) const POLL: Duration = Duration::from_millis(2);
 
+/// How many times its own CPU a flush may leave to other threads. Posts soon wait for a late one.
+const FLUSH_GIVES: u32 = 2;
+
 pub(super) struct Buffer {
     pub tables: Tables,
     pub compaction: Compaction,
     folder: Arc<Folder>,
     memory: Memory,
+    clock: Arc<SureClock>,
     log: Log,
     memtable: Arc<Memtable>,
     /// The number of the last batch since the store was opened.
@@ -49,11 +53,15 @@ struct Flush {
 
 impl Buffer {
     /// It changes no file unless all that the store should hold is there.
-    pub fn open(folder: Arc<Folder>, memory: Memory, clock: Arc<dyn Clock>) -> Result<Self, Fault> {
-        let tables = Tables::open(folder.clone(), Engine::new(folder.tables(), memory, clock))?;
+    pub fn open(folder: Arc<Folder>, memory: Memory, clock: Arc<SureClock>) -> Result<Self, Fault> {
+        let engine = Engine::new(folder.tables(), memory, clock.clone());
+        let tables = Tables::open(folder.clone(), engine)?;
         let memtable = Arc::<Memtable>::default();
         let apply = |writes: &[u8]| memtable.apply(0, writes, None);
         let replayed = log::replay(&folder, tables.manifest(), apply)?;
+        if let Some(saved) = replayed.sure_time {
+            clock.resume(saved);
+        }
 
         // The manifest may have been left by a process that died before it synced the name.
         folder.disk.sync_folder(folder.path())?;
@@ -63,11 +71,12 @@ impl Buffer {
             folder.disk.remove(&file)?;
         }
         Ok(Self {
-            log: Log::resume(folder.clone(), replayed)?,
+            log: Log::resume(folder.clone(), replayed, clock.time())?,
             tables,
             compaction: Compaction::default(),
             folder,
             memory,
+            clock,
             memtable,
             batch: 0,
             flush: None,
@@ -87,6 +96,7 @@ impl Buffer {
         if self.memtable.bytes() > self.memory.memtable || self.log.bytes() > self.memory.log() {
             self.begin_flush()?;
         }
+        thread::sleep(self.compaction.delay(&self.tables, writes.bytes().len()));
         Ok(self.log.append(writes.bytes())?)
     }
 
@@ -119,7 +129,9 @@ impl Buffer {
         let full = memtable.clone();
         let write = move |draft: Draft| {
             let space = draft.name.space();
-            full.in_order(space, u64::MAX, |changes| draft.write(&engine, changes.map(Ok)))
+            full.in_order(space, u64::MAX, |changes| {
+                draft.write(&engine, giving_way(changes, FLUSH_GIVES).map(Ok))
+            })
         };
         let flush = self.flush.insert(Flush { memtable, through, task: Task::idle() });
         flush.task = Task::spawn("tidings-flush", || drafts.into_iter().map(write).collect())?;
@@ -153,12 +165,17 @@ impl Buffer {
         Ok(())
     }
 
+    pub fn save_time(&mut self) -> Result<(), Fault> {
+        Ok(self.log.note_time(self.clock.time())?)
+    }
+
     /// Leaves the mark of a clean stop. Nothing may be stored after it.
     pub fn stop(&mut self) -> Result<(), Fault> {
         self.finish_flush()?;
         self.removal.wait()?;
         self.remove_unused()?;
         self.removal.wait()?;
+        self.save_time()?;
         Ok(self.log.stop()?)
     }
 

@@ -7,6 +7,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use tidings_metrics::Trouble;
@@ -15,6 +16,7 @@ use super::{
     engine::{Size, Space},
     fault::Fault,
     folder::Folder,
+    giving_way::giving_way,
     layers::Merged,
     manifest::RunName,
     run::{Draft, Run, Written},
@@ -30,6 +32,9 @@ const SMALL_BYTES: u64 = 256 << 10;
 
 /// The merges under way, beside a rewrite. With two, a long one does not hold up the short ones.
 const MERGES: usize = 2;
+
+/// How many times its own CPU a merge may leave to other threads.
+const MERGE_GIVES: u32 = 6;
 
 /// The runs of a keyspace at which a flush waits for the merges under way.
 const BACKLOG: usize = 24;
@@ -77,8 +82,14 @@ impl Compaction {
     }
 
     pub fn is_backlogged(&self, tables: &Tables) -> bool {
-        let is_behind = |space| tables.of(space).len() >= BACKLOG && self.is_merging(space);
-        Space::ALL.into_iter().any(is_behind)
+        self.most_runs(tables) >= BACKLOG
+    }
+
+    /// How long to hold a batch back. It rises from half the backlog on, so that the merges get the
+    /// time that they need a little from each post, and not all from one.
+    pub fn delay(&self, tables: &Tables, batch_bytes: usize) -> Duration {
+        let excess = self.most_runs(tables).min(BACKLOG).saturating_sub(BACKLOG / 2);
+        Duration::from_nanos((batch_bytes * excess * excess) as u64)
     }
 
     #[cfg(test)]
@@ -160,14 +171,21 @@ impl Compaction {
         let newest = runs[0].entry.name;
         let name = RunName { rewrites: newest.rewrites + 1, ..newest };
         let draft = Draft { name, size: runs.iter().map(|run| run.size).sum::<Size>(), is_oldest };
-        let changes = Merged::new(runs.iter().map(|run| run.layer(.., false)), false);
+        let changes = Merged::new(runs.iter().map(Run::whole), false);
         let is_closing = self.is_closing.clone();
         let unless_closing =
             move |change| if is_closing.load(Relaxed) { Err(Fault::Interrupted) } else { change };
         let engine = tables.engine.clone();
-        let write = move || draft.write(&engine, changes.map(unless_closing));
+        let write =
+            move || draft.write(&engine, giving_way(changes, MERGE_GIVES).map(unless_closing));
         self.merges.push(Merge { runs, is_rewrite, task: Task::spawn("tidings-compact", write)? });
         Ok(())
+    }
+
+    /// In any keyspace that is being merged.
+    fn most_runs(&self, tables: &Tables) -> usize {
+        let merged = Space::ALL.into_iter().filter(|&space| self.is_merging(space));
+        merged.map(|space| tables.of(space).len()).max().unwrap_or(0)
     }
 
     fn is_merging(&self, space: Space) -> bool {
