@@ -8,14 +8,18 @@ mod socket;
 
 use std::{any::Any, collections::BTreeMap, net::IpAddr, sync::Arc};
 
-use axum::{Router, routing::MethodRouter};
+use axum::http::Method;
 use futures_util::{FutureExt, future::BoxFuture};
 use prost::{Message, Name};
 use serde::{Serialize, de::DeserializeOwned};
 use tidings_proto::{Error, invoke, invoked};
 
 pub(crate) use self::declaration::{Declaration, Rest, Route, actions_in};
-use crate::{Api, Claims, Feature, gate::Gate, keys::Scope};
+use crate::{
+    Api, Claims, Feature,
+    gate::{Answerer, Door},
+    keys::Scope,
+};
 
 /// Who made a call. A backend's key has been checked for the call's action and topics.
 #[derive(Clone)]
@@ -161,9 +165,9 @@ pub(crate) trait AnyCall: Any + Send + Sync {
     fn declaration(&self) -> &Declaration;
 
     /// `given` is the path's values, if the route that it is put at has none.
-    fn http(self: Arc<Self>, api: Arc<Api>, given: Option<Vec<String>>) -> MethodRouter;
+    fn http(self: Arc<Self>, api: Arc<Api>, given: Option<Vec<String>>) -> Box<dyn Answerer>;
 
-    fn grpc(self: Arc<Self>, api: Arc<Api>) -> MethodRouter;
+    fn grpc(self: Arc<Self>, api: Arc<Api>) -> Box<dyn Answerer>;
 
     /// Checks a player's command. It is carried out when the result is polled.
     fn socket(
@@ -188,12 +192,16 @@ impl<Request: Payload, Reply: Payload> AnyCall for Call<Request, Reply> {
         &self.declaration
     }
 
-    fn http(self: Arc<Self>, api: Arc<Api>, given: Option<Vec<String>>) -> MethodRouter {
-        http::route(self, api, given)
+    fn http(self: Arc<Self>, api: Arc<Api>, given: Option<Vec<String>>) -> Box<dyn Answerer> {
+        Box::new(http::OverHttp { call: self, api, given })
     }
 
-    fn grpc(self: Arc<Self>, api: Arc<Api>) -> MethodRouter {
-        grpc::route(self, api)
+    fn grpc(self: Arc<Self>, api: Arc<Api>) -> Box<dyn Answerer> {
+        assert!(
+            self.declaration.is_stream == self.advance.is_some(),
+            "a stream needs `Call::streams`"
+        );
+        Box::new(grpc::OverGrpc { call: self, api })
     }
 
     fn socket(
@@ -263,19 +271,19 @@ impl Calls {
     }
 
     /// For the backend port.
-    pub fn routes(&self, api: &Arc<Api>, gate: &Arc<Gate>) -> Router {
-        let mut routes = Router::new();
+    pub fn doors(&self, api: &Arc<Api>) -> Vec<Door> {
+        let mut doors = Vec::new();
         for call in self.iter() {
             let Declaration { service, method, action, route, .. } = call.declaration();
             let grpc = call.clone().grpc(api.clone());
-            routes = routes.route(&format!("/{service}/{method}"), gate.guard(action, grpc));
+            doors.push(Door::new(Method::POST, &format!("/{service}/{method}"), action, grpc));
             let Some(route) = route else { continue };
             let shadows = self.shadows(route).into_iter().map(|(path, given)| (path, Some(given)));
             for (path, given) in shadows.chain([(&*route.path, None)]) {
                 let http = call.clone().http(api.clone(), given);
-                routes = routes.route(path, gate.guard(action, http));
+                doors.push(Door::new(route.verb.clone(), path, action, http));
             }
         }
-        routes
+        doors
     }
 }

@@ -3,39 +3,34 @@
 
 mod body;
 mod connection;
+mod door;
 mod room;
 
-use std::{future::poll_fn, pin::pin, sync::Arc, task::Poll};
+use std::sync::Arc;
 
 use axum::{
-    body::Body,
     extract::{Request, State},
-    http::{
-        HeaderMap,
-        header::{AUTHORIZATION, CONTENT_TYPE},
-    },
+    http::{HeaderMap, header::CONTENT_TYPE},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
     routing::MethodRouter,
 };
-use tidings_metrics::{Budget, METRICS, Pool, Port, Trouble};
-use tidings_proto::{Code, Error, Limits};
-use tidings_proxy::port::{Entrance, LARGE_BYTES, Turns, cpu_turns, run_aside};
+use tidings_metrics::{Budget, Pool, Port};
+use tidings_proto::{Error, Limits};
+use tidings_proxy::port::{Entrance, Turns, cpu_turns};
 
-pub(crate) use self::connection::Connection;
 use self::room::Room;
-use crate::{
-    Keys,
-    failure::Failure,
-    keys::{Action, Pass},
+pub(crate) use self::{
+    body::GRPC_PREFIX_BYTES,
+    connection::Connection,
+    door::{Answerer, Backend, Door},
 };
+use crate::{Keys, failure::Failure, keys::Action};
 
 /// Pages being read for backends, and one connection's part of them. More wait their turn. Large
 /// pages have as many turns again, so that no small one waits for them to be encoded.
 const PAGE_READS: usize = 32;
 const ONE_CONNECTIONS_PAGE_READS: usize = 16;
-
-static BAD_KEYS: Trouble = Trouble::new("backends' keys are being refused");
 
 pub(crate) struct Gate {
     keys: Arc<Keys>,
@@ -48,22 +43,6 @@ pub(crate) struct Gate {
     page_turns: Arc<Turns>,
     large_page_turns: Arc<Turns>,
     cpu_turns: Arc<Turns>,
-}
-
-async fn guard(
-    State((gate, action)): State<(Arc<Gate>, Action)>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let is_grpc = is_grpc(request.headers());
-    let response = gate.pass(&action, is_grpc, request, next).await;
-    let response = response.unwrap_or_else(|error| refuse(is_grpc, error));
-    let status = response.extensions().get::<tonic::Status>();
-    let code = status.map(|status| Error::from(status.clone()).code());
-    if let Some(code) = code.or(response.extensions().get().copied()) {
-        Port::Backend.count_refusal(code);
-    }
-    response
 }
 
 impl Gate {
@@ -80,62 +59,30 @@ impl Gate {
         })
     }
 
-    pub fn guard(self: &Arc<Self>, action: &Action, route: MethodRouter) -> MethodRouter {
-        route.route_layer(from_fn_with_state((self.clone(), action.clone()), guard))
-    }
-
     pub fn measure(&self) {
         self.room.measure();
         self.buffers.measure();
         self.entrance.strangers.measure();
     }
-
-    fn authorize(&self, headers: &HeaderMap, action: &Action) -> Result<Pass, Error> {
-        let pass = bearer(headers).and_then(|key| self.keys.authorize(key, action));
-        pass.inspect_err(|error| BAD_KEYS.report(&error.message))
-    }
-
-    async fn pass(
-        &self,
-        action: &Action,
-        is_grpc: bool,
-        mut request: Request,
-        next: Next,
-    ) -> Result<Response, Error> {
-        let pass = self.authorize(request.headers(), action)?;
-        request.extensions_mut().insert(pass);
-        let connection = Connection::of(request.extensions())?;
-        connection.carrier.recognize(&self.buffers, *action == Action::All);
-        if action.is_operators() {
-            return Ok(next.run(request).await);
-        }
-
-        let (mut head, body) = request.into_parts();
-        let (body, _room) = connection.take_in(&mut head.headers, body, is_grpc).await?;
-        let _timer = METRICS.backend_seconds.with_label_values(&[action.name()]).start_timer();
-        let bytes = body.len();
-        let mut call = pin!(next.run(Request::from_parts(head, Body::from(body))));
-        if bytes >= LARGE_BYTES {
-            // A call's first step decodes it.
-            let _turn = self.cpu_turns.clone().take(connection.carrier.number).await;
-            let step = poll_fn(|cx| Poll::Ready(run_aside(bytes, || call.as_mut().poll(cx))));
-            if let Poll::Ready(response) = step.await {
-                return Ok(response);
-            }
-        }
-        Ok(call.await)
-    }
 }
 
-fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
-    let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
-    match header.and_then(|header| header.split_once(' ')) {
-        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => Ok(secret.trim()),
-        _ => Err(Error::new(
-            Code::Unauthenticated,
-            "send the header `Authorization: Bearer API_KEY`",
-        )),
+/// For an operator's route that is no declared call, and so has no [`Door`].
+pub(crate) fn guard(action: Action, route: MethodRouter) -> MethodRouter {
+    assert!(action.is_operators(), "only an operator passes the budgets by");
+    route.route_layer(from_fn_with_state(action, check_key))
+}
+
+async fn check_key(State(action): State<Action>, request: Request, next: Next) -> Response {
+    let response = match Connection::of(&request).authorize(request.headers(), &action) {
+        Ok(_) => next.run(request).await,
+        Err(error) => refuse(is_grpc(request.headers()), error),
+    };
+    let status = response.extensions().get::<tonic::Status>();
+    let code = status.map(|status| Error::from(status.clone()).code());
+    if let Some(code) = code.or(response.extensions().get().copied()) {
+        Port::Backend.count_refusal(code);
     }
+    response
 }
 
 pub(crate) fn is_grpc(request: &HeaderMap) -> bool {

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::digest::{SHA256, SHA256_OUTPUT_LEN, digest};
 use parking_lot::RwLock;
 use serde::Deserialize;
 use tidings_proto::{Code, Error};
@@ -42,7 +42,9 @@ pub(crate) enum Action {
 
 /// The keys in force. They are found by digest, so the time taken tells nothing of them.
 #[derive(Default)]
-pub struct Keys(RwLock<HashMap<Vec<u8>, Arc<Key>>>);
+pub struct Keys(RwLock<HashMap<Fingerprint, Arc<Key>>>);
+
+type Fingerprint = [u8; SHA256_OUTPUT_LEN];
 
 #[derive(PartialEq)]
 struct Key {
@@ -55,7 +57,7 @@ struct Key {
 /// A key's leave to make one call. The call must still [`admit`](Pass::admit) its request.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Pass {
-    fingerprint: Vec<u8>,
+    fingerprint: Fingerprint,
     key: Arc<Key>,
     is_scoped: bool,
 }
@@ -101,10 +103,10 @@ impl Keys {
 
     /// The same secret's leave, by the keys that are in force now.
     pub(crate) fn renew(&self, pass: &Pass, action: &Action) -> Result<Pass, Error> {
-        self.pass(pass.fingerprint.clone(), action)
+        self.pass(pass.fingerprint, action)
     }
 
-    fn pass(&self, fingerprint: Vec<u8>, action: &Action) -> Result<Pass, Error> {
+    fn pass(&self, fingerprint: Fingerprint, action: &Action) -> Result<Pass, Error> {
         let key = self.0.read().get(&fingerprint).cloned();
         let key = key.ok_or_else(|| Error::new(Code::Unauthenticated, "the API key is wrong"))?;
         let is_listed = key.actions.contains(action) || key.actions.contains(&Action::All);
@@ -220,6 +222,6 @@ fn is_printable(secret: &str) -> bool {
     secret.bytes().all(|byte| byte.is_ascii_graphic())
 }
 
-fn fingerprint(secret: &str) -> Vec<u8> {
-    digest(&SHA256, secret.as_bytes()).as_ref().into()
+fn fingerprint(secret: &str) -> Fingerprint {
+    digest(&SHA256, secret.as_bytes()).as_ref().try_into().expect("that is its length")
 }

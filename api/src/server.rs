@@ -1,5 +1,7 @@
 //! The backend port: HTTP/1, HTTP/2 and gRPC on one listener, behind the keys.
 
+mod routes;
+
 use std::{
     collections::BTreeSet,
     sync::{Arc, LazyLock},
@@ -8,6 +10,7 @@ use std::{
 
 use axum::{
     Json, Router,
+    body::Body,
     http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::{get, post, post_service},
@@ -30,12 +33,12 @@ use tokio::{
     time::timeout,
 };
 use tokio_util::sync::CancellationToken;
-use tower::ServiceExt;
 
+use self::routes::Routes;
 use crate::{
     Api, Keys, console,
     failure::Failure,
-    gate::{Connection, Gate, is_grpc, refuse},
+    gate::{Connection, Gate, guard, is_grpc, refuse},
     keys::Action,
     openapi,
     players::KEY_SET_PATH,
@@ -65,7 +68,7 @@ pub type Readiness = Arc<dyn Fn() -> Result<(), &'static str> + Send + Sync>;
 pub type Gauges = Arc<dyn Fn() + Send + Sync>;
 
 pub struct BackendPort {
-    routes: Router,
+    routes: Routes,
     gate: Arc<Gate>,
     readiness: Readiness,
     /// Those of gRPC.
@@ -91,10 +94,11 @@ impl BackendPort {
         let ready = async move || {
             probe().map(|()| "ready\n").map_err(|why| Failure(Error::unavailable(why)))
         };
-        let routes = Router::new()
+        let mut routes = Routes::default();
+        routes.all = Router::new()
             .route("/healthz", get("ok\n"))
             .route("/readyz", get(ready))
-            .route("/metrics", gate.guard(&Action::Monitor, get(metrics)));
+            .route("/metrics", guard(Action::Monitor, get(metrics)));
         Self { routes, gate, readiness, services: BTreeSet::new(), descriptors: vec![DESCRIPTORS] }
     }
 
@@ -104,13 +108,13 @@ impl BackendPort {
         self.services.extend(calls.iter().map(|call| call.declaration().service.clone()));
         self.services.insert(backups_server::SERVICE_NAME.into());
         self.descriptors.clone_from(&features.descriptors);
+        self.routes = calls.doors(api).into_iter().fold(self.routes, Routes::with_door);
         // Its stream keeps a snapshot open, which no declared call can.
         let backups = post_service(BackupsServer::from_arc(api.clone()));
-        let mut routes = calls
-            .routes(api, &self.gate)
-            .route("/tidings.v1.Backups/Take", self.gate.guard(&Action::All, backups));
+        let mut routes =
+            Router::new().route("/tidings.v1.Backups/Take", guard(Action::All, backups));
         for service in &self.services {
-            let unknown = self.gate.guard(&Action::All, post(no_such_method));
+            let unknown = guard(Action::All, post(no_such_method));
             routes = routes.route(&format!("/{service}/{{*method}}"), unknown);
         }
 
@@ -118,8 +122,9 @@ impl BackendPort {
         let document =
             async move || ([(CONTENT_TYPE, "application/json")], String::clone(&document));
         let api = api.clone();
-        self.routes = self
+        self.routes.all = self
             .routes
+            .all
             .merge(routes)
             .route(KEY_SET_PATH, get(async move || api.key_set().map(Json).map_err(Failure)))
             .route("/v1/openapi.json", get(document))
@@ -131,12 +136,14 @@ impl BackendPort {
         let standard = introspection(Vec::from_iter(self.services), &self.descriptors, move || {
             (self.readiness)().is_ok()
         });
-        let routes = self
-            .routes
+        let mut routes = self.routes;
+        routes.all = routes
+            .all
             .merge(standard)
             .fallback(no_such_path)
-            .method_not_allowed_fallback(wrong_method);
-        let routes = routes.with_state(());
+            .method_not_allowed_fallback(wrong_method)
+            .with_state(());
+        let routes = Arc::new(routes);
         let mut connections = JoinSet::new();
         let entrance = &self.gate.entrance;
         while let Some(socket) = stop.run_until_cancelled(entrance.accept(&listener)).await {
@@ -154,7 +161,12 @@ impl BackendPort {
     }
 }
 
-async fn serve_socket(socket: TcpStream, connection: Arc<Connection>, routes: Router, tls: Tls) {
+async fn serve_socket(
+    socket: TcpStream,
+    connection: Arc<Connection>,
+    routes: Arc<Routes>,
+    tls: Tls,
+) {
     let Connection { carrier, stop, .. } = &*connection;
     let greeting = async {
         carrier.holder().unless_evicted(timeout(DEADLINES.head, tls.accept(socket))).await
@@ -166,12 +178,13 @@ async fn serve_socket(socket: TcpStream, connection: Arc<Connection>, routes: Ro
     server
         .http2()
         .timer(TokioTimer::new())
+        .auto_date_header(false)
         .max_concurrent_streams(STREAMS)
         .max_send_buf_size(SEND_BYTES)
         .keep_alive_interval(KEEPALIVE);
-    serve_http(&server, socket, carrier, stop, |mut request, exchange| {
-        request.extensions_mut().insert(connection.clone());
-        routes.clone().oneshot(request).map(|Ok(response)| exchange.reply(response))
+    serve_http(&server, socket, carrier, stop, |request, exchange| {
+        let responding = routes.respond(connection.clone(), request.map(Body::new));
+        responding.map(|response| exchange.reply(response))
     })
     .await;
 }

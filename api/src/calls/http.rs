@@ -2,32 +2,28 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use async_trait::async_trait;
 use axum::{
-    Json,
-    body::{Body, to_bytes},
-    extract::{self, FromRequestParts, Path, Query},
-    http::{Uri, request::Parts},
-    response::{IntoResponse, Response},
-    routing::{MethodFilter, MethodRouter, on},
+    extract::{FromRequestParts, Path, Query},
+    http::{HeaderValue, Uri, header::CONTENT_TYPE, request::Parts},
+    response::Response,
 };
 use futures_util::FutureExt;
 use prost::encoding::{self, DecodeContext};
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
-use tidings_proto::{Error, json};
+use tidings_proto::{Code, Error, json};
 
-use super::{Answering, Call, Caller, Payload, Rest, Route};
-use crate::{Api, failure::Failure};
+use super::{Answering, Call, Caller, Payload, Rest};
+use crate::{
+    Api,
+    gate::{Answerer, Backend},
+};
 
-pub(super) fn route<Request: Payload, Reply: Payload>(
-    call: Arc<Call<Request, Reply>>,
-    api: Arc<Api>,
-    given: Option<Vec<String>>,
-) -> MethodRouter {
-    let verb = MethodFilter::try_from(call.route().verb.clone()).expect("the verb was checked");
-    on(verb, async move |request: extract::Request| {
-        call.answer_http(&api, given, request).await.map_err(Failure)
-    })
+pub(super) struct OverHttp<Request, Reply> {
+    pub call: Arc<Call<Request, Reply>>,
+    pub api: Arc<Api>,
+    pub given: Option<Vec<String>>,
 }
 
 pub(super) fn answer_stranger<Request: Payload, Reply: Payload>(
@@ -48,28 +44,31 @@ pub(super) fn answer_stranger<Request: Payload, Reply: Payload>(
     .boxed()
 }
 
-impl<Request: Payload, Reply: Payload> Call<Request, Reply> {
-    fn route(&self) -> &Route {
-        self.declaration.route.as_ref().expect("it is served over HTTP")
+#[async_trait]
+impl<Request: Payload, Reply: Payload> Answerer for OverHttp<Request, Reply> {
+    fn is_grpc(&self) -> bool {
+        false
     }
 
-    async fn answer_http(
-        &self,
-        api: &Api,
-        given: Option<Vec<String>>,
-        request: extract::Request,
-    ) -> Result<Response, Error> {
-        let route = self.route();
-        let (mut head, body) = request.into_parts();
-        let values = match given {
-            Some(values) => values,
+    async fn answer(&self, by: &Backend, head: Parts, body: Vec<u8>) -> Result<Response, Error> {
+        let request = self.parse(head, body).await?;
+        self.call.answer_backend(&self.api, by, request, respond).await?
+    }
+}
+
+impl<Request: Payload, Reply: Payload> OverHttp<Request, Reply> {
+    /// A body is JSON, whatever the content type says.
+    async fn parse(&self, mut head: Parts, body: Vec<u8>) -> Result<Request, Error> {
+        let route = self.call.declaration.route.as_ref().expect("it is served over HTTP");
+        let values = match &self.given {
+            Some(values) => values.clone(),
             None if route.in_path.is_empty() => Vec::new(),
             None => values_in_path(&mut head).await?,
         };
         let mut request = match &route.rest {
             Rest::Nowhere => Request::default(),
             Rest::Query { truths } => parse_query(&head.uri, truths)?,
-            Rest::Body => parse_body(body, self.most_request_bytes(api)).await?,
+            Rest::Body => json::parse(&body)?,
         };
         for ((name, number), value) in route.in_path.iter().zip(values) {
             if route.rest == Rest::Body && differs(&request.encode_to_vec(), *number, &value) {
@@ -79,9 +78,15 @@ impl<Request: Payload, Reply: Payload> Call<Request, Reply> {
             encoding::string::encode(*number, &value, &mut field);
             request.merge(&*field).expect("the field is a string");
         }
-        self.answer_backend(api, &head.extensions, request, |reply| Json(reply).into_response())
-            .await
+        Ok(request)
     }
+}
+
+fn respond(reply: impl Serialize) -> Result<Response, Error> {
+    let unfit = |error: serde_json::Error| Error::new(Code::Internal, error.to_string());
+    let mut response = Response::new(serde_json::to_vec(&reply).map_err(unfit)?.into());
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    Ok(response)
 }
 
 async fn values_in_path(head: &mut Parts) -> Result<Vec<String>, Error> {
@@ -100,12 +105,6 @@ fn parse_query<T: DeserializeOwned>(uri: &Uri, truths: &[String]) -> Result<T, E
     };
     let fields = Map::from_iter(pairs.into_iter().filter(|(_, text)| !text.is_empty()).map(typed));
     json::from_value(Value::Object(fields))
-}
-
-/// JSON, whatever the content type says.
-async fn parse_body<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Error> {
-    let unread = |_| Error::limit(format!("the body was cut off, or has more than {limit} bytes"));
-    json::parse(&to_bytes(body, limit).await.map_err(unread)?)
 }
 
 /// Whether an encoded message has another text in the field.

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use axum::{body::Body, http::HeaderMap};
+use axum::{
+    body::{Body, HttpBody, to_bytes},
+    http::HeaderMap,
+};
 use http_body_util::BodyExt;
 use tidings_proto::{Error, limits::decoded};
 use tidings_proxy::port::{LARGE_BYTES, inflate, is_gzip, run_in_turn};
@@ -21,12 +24,15 @@ const BODY_TIME: Duration = Duration::from_secs(60);
 const DISCARD_FACTOR: usize = 4;
 
 /// What gRPC puts before a message: whether it is compressed, and its length.
-const GRPC_PREFIX_BYTES: usize = 5;
+pub(crate) const GRPC_PREFIX_BYTES: usize = 5;
+
+/// An operator's calls pass the budgets by, so they must be small.
+const OPERATOR_BYTES: usize = 4 << 10;
 
 impl Connection {
     pub(super) async fn take_in(
         &self,
-        headers: &mut HeaderMap,
+        headers: &HeaderMap,
         body: Body,
         is_grpc: bool,
     ) -> Result<(Vec<u8>, Taken<'_>), Error> {
@@ -42,17 +48,17 @@ impl Connection {
             let _turn = self.gate.cpu_turns.clone().take(self.carrier.number).await;
             body = if is_grpc { inflate_message(body, limit)? } else { inflate(&body, limit)? };
         }
-        headers.remove(encoding);
 
-        let room = self.take_room(&mut body, is_grpc).await?;
+        let room = match body.len() < LARGE_BYTES {
+            true => self.gate.room.take(&self.at_work, weigh(&body, is_grpc))?,
+            // Boxed, so that it is no part of every call's size.
+            false => Box::pin(self.take_large_room(&mut body, is_grpc)).await?,
+        };
         Ok((body, room))
     }
 
-    async fn take_room(&self, body: &mut Vec<u8>, is_grpc: bool) -> Result<Taken<'_>, Error> {
+    async fn take_large_room(&self, body: &mut Vec<u8>, is_grpc: bool) -> Result<Taken<'_>, Error> {
         let Gate { room, buffers, cpu_turns, .. } = &*self.gate;
-        if body.len() < LARGE_BYTES {
-            return room.take(&self.at_work, weigh(body, is_grpc));
-        }
         body.shrink_to_fit();
         let _waiting = self.carrier.holder().charge(body.len());
         let bytes =
@@ -67,7 +73,7 @@ impl Connection {
 
     async fn read(&self, mut body: Body, limit: usize) -> Result<Vec<u8>, Error> {
         let mut charge = self.carrier.holder().charge(0);
-        let mut kept = self.check_buffers().map(|()| Vec::new());
+        let mut kept = self.check_buffers(charge.holder()).map(|()| Vec::new());
         let mut size = 0;
         while size <= limit.saturating_mul(DISCARD_FACTOR)
             && let Some(frame) = body.frame().await
@@ -79,14 +85,23 @@ impl Connection {
                 kept = Err(Error::limit(format!("the body has more than {limit} bytes")));
             }
             kept = kept.and_then(|mut bytes| {
-                self.check_buffers()?;
+                self.check_buffers(charge.holder())?;
                 bytes.extend_from_slice(&piece);
                 Ok(bytes)
             });
+            if body.is_end_stream() {
+                break;
+            }
             charge.resize(kept.as_ref().map_or(0, Vec::capacity));
         }
         kept
     }
+}
+
+pub(super) async fn read_operators(body: Body) -> Result<Vec<u8>, Error> {
+    let unread =
+        |_| Error::limit(format!("the body was cut off, or has more than {OPERATOR_BYTES} bytes"));
+    Ok(to_bytes(body, OPERATOR_BYTES).await.map_err(unread)?.into())
 }
 
 fn weigh(body: &[u8], is_grpc: bool) -> usize {

@@ -9,10 +9,13 @@ use std::{
     time::Duration,
 };
 
-use axum::http::Extensions;
+use axum::{
+    extract::Request,
+    http::{HeaderMap, header::AUTHORIZATION},
+};
 use futures_util::FutureExt;
 use prost::Message;
-use tidings_metrics::Budget;
+use tidings_metrics::{Budget, Holder, Trouble};
 use tidings_proto::{Code, Error, Page, memory};
 use tidings_proxy::port::{Carrier, run_in_turn};
 use tokio::time::{Instant, timeout_at};
@@ -33,7 +36,8 @@ const SMALL_PAGE_BYTES: usize = 64 << 10;
 /// Short texts take about this many times as much decoded as encoded.
 const DECODED_GROWTH: usize = 4;
 
-/// It is among the extensions of each of its requests.
+static BAD_KEYS: Trouble = Trouble::new("backends' keys are being refused");
+
 pub(crate) struct Connection {
     pub(super) gate: Arc<Gate>,
     pub carrier: Arc<Carrier>,
@@ -51,8 +55,16 @@ impl Connection {
         Arc::new(Self { gate, carrier, stop, at_work: AtomicUsize::new(0), reads_large_pages })
     }
 
-    pub fn of(request: &Extensions) -> Result<Arc<Self>, Error> {
-        request.get().cloned().ok_or_else(|| Error::new(Code::Internal, "no port took this call"))
+    pub(super) fn of(request: &Request) -> Arc<Self> {
+        request.extensions().get().cloned().expect("the port adds it to what it routes")
+    }
+
+    /// Checks a request's key. With a good one, the connection is no longer a stranger's.
+    pub(super) fn authorize(&self, headers: &HeaderMap, action: &Action) -> Result<Pass, Error> {
+        let pass = bearer(headers).and_then(|key| self.gate.keys.authorize(key, action));
+        let pass = pass.inspect_err(|error| BAD_KEYS.report(&error.message))?;
+        self.carrier.recognize(&self.gate.buffers, *action == Action::All);
+        Ok(pass)
     }
 
     pub fn renew(&self, pass: &Pass, action: &Action) -> Result<Pass, Error> {
@@ -103,8 +115,8 @@ impl Connection {
     }
 
     /// A backend that is slow to send or to read is told so, before it must be closed.
-    pub(super) fn check_buffers(&self) -> Result<(), Error> {
-        if self.carrier.holder().bytes() > self.most_buffer_bytes() {
+    pub(super) fn check_buffers(&self, holder: &Holder) -> Result<(), Error> {
+        if holder.bytes() > self.most_buffer_bytes() {
             return Err(too_many_buffers());
         }
         Ok(())
@@ -113,6 +125,17 @@ impl Connection {
     fn most_buffer_bytes(&self) -> usize {
         let Gate { buffers, post_bytes, .. } = &*self.gate;
         (buffers.limit() / BUFFERS_FRACTION).max(2 * post_bytes)
+    }
+}
+
+fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
+    let header = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok());
+    match header.and_then(|header| header.split_once(' ')) {
+        Some((scheme, secret)) if scheme.eq_ignore_ascii_case("bearer") => Ok(secret.trim()),
+        _ => Err(Error::new(
+            Code::Unauthenticated,
+            "send the header `Authorization: Bearer API_KEY`",
+        )),
     }
 }
 

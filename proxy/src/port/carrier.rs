@@ -161,6 +161,11 @@ impl Carrier {
         self.state.lock().players > 0
     }
 
+    pub(super) fn has_several_calls(&self) -> bool {
+        let state = self.state.lock();
+        state.requests + state.players > 1
+    }
+
     pub(super) fn slice_bytes(&self) -> usize {
         let state = self.state.lock();
         if state.caller != Caller::Stranger || state.players > 0 {

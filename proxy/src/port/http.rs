@@ -1,10 +1,16 @@
 //! Serves HTTP/1 or HTTP/2 on one socket, until it ends, is overdue or is evicted.
 
-use std::{future::ready, io, pin::pin, sync::Arc};
+use std::{
+    future::{poll_fn, ready},
+    io, mem,
+    pin::pin,
+    sync::Arc,
+    task::Poll,
+};
 
 use axum::body::Body;
 use bytes::Bytes;
-use futures_util::{FutureExt, future::Either};
+use futures_util::{FutureExt, StreamExt, future::Either, stream::FuturesUnordered};
 use hyper::{Request, Response, body::Incoming, service::service_fn, upgrade::Upgraded};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -19,6 +25,12 @@ use super::{Carrier, Exchange, metered::Metered};
 /// How many times a socket is looked at within the time allowed for a head.
 const LOOKS: u32 = 4;
 
+enum Alarm {
+    /// The requests under way may finish.
+    Close,
+    Drop,
+}
+
 /// Says whether the socket came to an orderly end, as it does at an upgrade.
 pub async fn serve_http<F: Future<Output = Response<Body>> + Send + 'static>(
     server: &auto::Builder<TokioExecutor>,
@@ -32,25 +44,33 @@ pub async fn serve_http<F: Future<Output = Response<Body>> + Send + 'static>(
         // An error ends HTTP/1, and costs HTTP/2 less than an answer.
         match carrier.holder().is_evicted() {
             true => Either::Left(ready(Err(io::Error::other("the socket has been evicted")))),
-            false => Either::Right(respond(request, exchange).map(Ok)),
+            // Boxed, so that a stream does not hold its memory for as long as its reply lasts.
+            false => Either::Right(Box::pin(respond(request, exchange)).map(Ok)),
         }
     });
     let socket = TokioIo::new(Metered::new(socket, carrier.clone()));
     let mut http = pin!(server.serve_connection_with_upgrades(socket, service));
-    let mut evicted = pin!(until_evicted(carrier));
-    tokio::select! {
-        biased;
-        () = &mut evicted => return false,
-        result = http.as_mut() => return result.is_ok(),
-        _ = stop.run_until_cancelled(until_overdue(carrier)) => {}
-    }
-    http.as_mut().graceful_shutdown();
-    tokio::select! {
-        biased;
-        () = evicted => false,
-        result = http => result.is_ok(),
-        () = until_grace_ends(carrier) => false,
-    }
+    // In a set, which looks at each only when it has been woken.
+    let mut alarms = FuturesUnordered::new();
+    alarms.push(until_evicted(carrier).map(|()| Alarm::Drop).boxed());
+    alarms.push(stop.run_until_cancelled(until_overdue(carrier)).map(|_| Alarm::Close).boxed());
+    let mut has_given_way = false;
+    poll_fn(|cx| {
+        while let Poll::Ready(Some(alarm)) = alarms.poll_next_unpin(cx) {
+            let Alarm::Close = alarm else { return Poll::Ready(false) };
+            http.as_mut().graceful_shutdown();
+            alarms.push(until_grace_ends(carrier).map(|()| Alarm::Drop).boxed());
+        }
+        // The runtime would run this straight after each call that has a reply. From the back of
+        // its queue, all the replies that are ready share a write.
+        if !mem::take(&mut has_given_way) && carrier.has_several_calls() {
+            has_given_way = true;
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        http.as_mut().poll(cx).map(|result| result.is_ok())
+    })
+    .await
 }
 
 /// The socket that [`serve_http`] was given, and what has been read from it past the request.

@@ -7,11 +7,15 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use bytes::BufMut;
 use tidings_link::wire::Socket;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Carrier, take_turn_after_light_work};
+
+/// Up to this, copying pieces together costs less than the kernel's longer path for several.
+const JOINED_BYTES: usize = 512;
 
 pub(super) struct Metered<S> {
     pub socket: S,
@@ -77,7 +81,15 @@ impl<S: Socket> AsyncWrite for Metered<S> {
         cx: &mut Context<'_>,
         pieces: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, pieces)
+        let socket = Pin::new(&mut self.socket);
+        let length = pieces.iter().map(|piece| piece.len()).sum();
+        if length > JOINED_BYTES {
+            return socket.poll_write_vectored(cx, pieces);
+        }
+        let mut joined = [0; JOINED_BYTES];
+        let mut room = &mut joined[..];
+        pieces.iter().for_each(|piece| room.put_slice(piece));
+        socket.poll_write(cx, &joined[..length])
     }
 
     fn is_write_vectored(&self) -> bool {

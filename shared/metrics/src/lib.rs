@@ -9,8 +9,8 @@ mod trouble;
 
 use std::sync::LazyLock;
 
-pub use prometheus::TEXT_FORMAT;
-use prometheus::{GaugeVec, Histogram, HistogramVec, IntCounter, IntCounterVec, IntGauge};
+use prometheus::{GaugeVec, HistogramVec, IntCounter, IntCounterVec, IntGauge};
+pub use prometheus::{Histogram, TEXT_FORMAT};
 use tidings_proto::Code;
 
 use crate::declare::{Family, Single, metrics};
