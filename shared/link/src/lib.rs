@@ -1,6 +1,7 @@
 //! How the other roles reach routers: topology, persistent links and failover.
 
 mod encoder;
+mod give_way;
 mod link;
 pub mod pipe;
 mod ring;

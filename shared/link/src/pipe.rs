@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::pool::Member;
 pub use self::{pool::Pool, weight::Weigh};
+use crate::give_way::give_way;
 
 /// A message that can wait is large past this.
 const SMALL_BYTES: usize = 256 << 10;
@@ -208,6 +209,7 @@ impl<T> Receiver<T> {
                 return !batch.is_empty();
             }
             open = self.0.closed.run_until_cancelled(self.0.filled.notified()).await.is_some();
+            give_way().await;
         }
     }
 }

@@ -17,6 +17,20 @@ async fn overflow_closes_the_pipe_and_leaves_no_hole() {
     assert!(!far.receiver.receive(&mut Vec::new()).await);
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn senders_that_are_ready_together_share_a_batch() {
+    let (near, mut far) = pooled(MIB, &Arc::default());
+    let sender = near.sender.clone();
+    let receiving = tokio::spawn(async move {
+        for id in 0..10 {
+            let sender = sender.clone();
+            tokio::spawn(async move { sender.send(reply(id, 1)) });
+        }
+        ids(&mut far).await.len()
+    });
+    assert_eq!(receiving.await.unwrap(), 10);
+}
+
 #[tokio::test]
 async fn a_burst_of_replies_larger_than_the_queue_never_overflows_it() {
     let (near, mut far) = pooled(4 * MIB, &Arc::default());

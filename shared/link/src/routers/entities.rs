@@ -70,7 +70,8 @@ impl Routers {
             && rest.iter().all(|it| it.entity == first.entity)
         {
             let shard = shard_of(&first.entity, shards);
-            return self.send_to_shard(shard, shards, commands, sender).await;
+            // Boxed, or each caller's future would hold it and be copied at that size.
+            return Box::pin(self.send_to_shard(shard, shards, commands, sender)).await;
         }
         let mut answers = vec![Answer::default(); commands.len()];
         let mut by_shard = BTreeMap::<u32, (Vec<usize>, Vec<Command>)>::new();
@@ -109,7 +110,10 @@ impl Routers {
         let Call::Commands(call) = call else { unreachable!("it is still the same call") };
         let error = match reply {
             Ok(Body::Answers(reply)) if reply.answers.len() == count => {
-                return self.repeat_if_busy(call.commands, reply.answers, sender).await;
+                if !reply.answers.iter().any(|answer| answer.is_busy) {
+                    return reply.answers;
+                }
+                return Box::pin(self.repeat_busy(call.commands, reply.answers, sender)).await;
             }
             Ok(_) => wrong_reply(),
             Err(error) => error,
@@ -127,22 +131,20 @@ impl Routers {
     }
 
     /// An outbox repeats its effects by itself.
-    async fn repeat_if_busy(
+    async fn repeat_busy(
         &self,
         mut commands: Vec<Command>,
         mut answers: Vec<Answer>,
         sender: Sender,
     ) -> Vec<Answer> {
         let Sender::Caller { pauses: pauses @ ..PAUSES, .. } = sender else { return answers };
-        if answers.iter().any(|answer| answer.is_busy) {
-            let mut first_answers = answers.iter();
-            commands.retain(|_| first_answers.next().is_some_and(|answer| answer.is_busy));
-            sleep(LONGEST_PAUSE.min(FIRST_PAUSE * 2_u32.saturating_pow(pauses))).await;
-            let sender = Sender::Caller { is_resent: false, pauses: pauses + 1 };
-            let again = self.send_again(commands, sender).await;
-            let busy = answers.iter_mut().filter(|answer| answer.is_busy);
-            busy.zip(again).for_each(|(answer, new)| *answer = new);
-        }
+        let mut first_answers = answers.iter();
+        commands.retain(|_| first_answers.next().is_some_and(|answer| answer.is_busy));
+        sleep(LONGEST_PAUSE.min(FIRST_PAUSE * 2_u32.saturating_pow(pauses))).await;
+        let sender = Sender::Caller { is_resent: false, pauses: pauses + 1 };
+        let again = self.send_again(commands, sender).await;
+        let busy = answers.iter_mut().filter(|answer| answer.is_busy);
+        busy.zip(again).for_each(|(answer, new)| *answer = new);
         answers
     }
 

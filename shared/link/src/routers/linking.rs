@@ -98,13 +98,14 @@ impl Routers {
                         if let Some(sink) = &sink {
                             sink.deliver(linked.link.id(), delivery);
                         }
-                        // A long batch must not keep the connections that it fills from writing.
-                        tokio::task::coop::consume_budget().await;
                     }
                     (Some(Body::Finished(_)), Some(linked)) => linked.link.finish(),
                     (Some(body), Some(linked)) => linked.link.answer(id, body),
                     _ => return Err(io::Error::other("it broke the link protocol")),
                 }
+                // A long batch must not keep the connections that it fills from writing. Callers
+                // who have their answers then work while the rest are answered.
+                tokio::task::coop::consume_budget().await;
             }
         }
         Ok(())
