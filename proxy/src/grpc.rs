@@ -4,6 +4,7 @@
 
 use std::{
     convert::Infallible,
+    future::poll_fn,
     io,
     net::IpAddr,
     pin::Pin,
@@ -13,7 +14,8 @@ use std::{
 
 use axum::body::Body;
 use bytes::{BufMut, Bytes};
-use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures_channel::{mpsc, oneshot};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{
     HeaderMap, Request, Response,
@@ -21,8 +23,8 @@ use hyper::{
     header::{CONTENT_TYPE, HeaderValue},
 };
 use tidings_proto::Error;
-use tokio::{io::AsyncWrite, sync::mpsc};
-use tokio_util::{io::StreamReader, sync::PollSender};
+use tokio::io::AsyncWrite;
+use tokio_util::io::StreamReader;
 use tonic::Status;
 
 use crate::{
@@ -42,7 +44,7 @@ const CHUNK_BYTES: usize = 64 << 10;
 
 /// What a call takes before its client has signed in, and then while it is idle, with its socket.
 const STRANGER_BYTES: usize = 8 << 10;
-const SEAT_BYTES: usize = 56 << 10;
+const SEAT_BYTES: usize = 34 << 10;
 
 struct Call {
     exchange: Exchange,
@@ -51,7 +53,9 @@ struct Call {
 }
 
 /// The response's body. Each write is one chunk of it.
-struct Chunks(PollSender<Frame<Bytes>>);
+///
+/// Tokio's channel would set 3 KiB aside for its one place.
+struct Chunks(mpsc::Sender<Frame<Bytes>>);
 
 pub(crate) fn open(
     proxy: &Arc<Proxy>,
@@ -64,13 +68,10 @@ pub(crate) fn open(
     if request.headers().get("grpc-encoding").is_some_and(|encoding| encoding != "identity") {
         return Ok(Status::unimplemented("messages must not be compressed").into_http());
     }
-    let (sender, mut chunks) = mpsc::channel(1);
+    let (sender, chunks) = mpsc::channel(0);
     // A client that has no more to say goes on receiving, until it cancels the call.
-    let cancelled = sender.clone();
-    let cancelled = stream::once(async move {
-        cancelled.closed().await;
-        Ok(Bytes::new())
-    });
+    let (while_replying, cancelled) = oneshot::channel::<()>();
+    let cancelled = cancelled.map(|_| Ok(Bytes::new())).into_stream();
     let input = request.into_body().into_data_stream().map_err(io::Error::other).chain(cancelled);
     let charge = exchange.carrier().holder().charge(STRANGER_BYTES);
     let arrival = Box::new(Arrival { from, seat_bytes, charge });
@@ -78,7 +79,7 @@ pub(crate) fn open(
     let mut call = Call {
         exchange,
         inlet: Inlet::new(StreamReader::new(input.boxed()), PREFIX_BYTES, proxy.limits.post_bytes),
-        outlet: Outlet::new(Chunks(PollSender::new(sender))),
+        outlet: Outlet::new(Chunks(sender)),
     };
     let carried = proxy.connections.carried.token();
     let own_proxy = proxy.clone();
@@ -87,9 +88,15 @@ pub(crate) fn open(
         drop(carried);
     });
 
-    let body = stream::poll_fn(move |cx| chunks.poll_recv(cx)).map(Ok::<_, Infallible>);
+    let body = chunks.map(move |chunk| {
+        let _ = &while_replying;
+        Ok::<_, Infallible>(chunk)
+    });
     let mut response = Response::new(Body::new(StreamBody::new(body)));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    let mut kind = HeaderValue::from_static("application/grpc");
+    // That keeps it out of HTTP/2's table of headers, which then takes no memory.
+    kind.set_sensitive(true);
+    response.headers_mut().insert(CONTENT_TYPE, kind);
     Ok(response)
 }
 
@@ -122,7 +129,8 @@ impl Transport for Call {
         let status = reason.map_or_else(|| Status::cancelled("the client left"), Status::from);
         status.add_header(&mut trailers).map_err(io::Error::other)?;
         let body = &mut self.outlet.socket.0;
-        futures_util::SinkExt::send(body, Frame::trailers(trailers)).await.map_err(gone)?;
+        poll_fn(|cx| body.poll_ready(cx)).await.map_err(gone)?;
+        body.start_send(Frame::trailers(trailers)).map_err(gone)?;
         self.inlet.discard().await
     }
 }
@@ -133,9 +141,9 @@ impl AsyncWrite for Chunks {
         cx: &mut Context<'_>,
         bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
-        ready!(self.0.poll_reserve(cx)).map_err(gone)?;
+        ready!(self.0.poll_ready(cx)).map_err(gone)?;
         let chunk = &bytes[..bytes.len().min(CHUNK_BYTES)];
-        self.0.send_item(Frame::data(Bytes::copy_from_slice(chunk))).map_err(gone)?;
+        self.0.start_send(Frame::data(Bytes::copy_from_slice(chunk))).map_err(gone)?;
         Poll::Ready(Ok(chunk.len()))
     }
 

@@ -146,6 +146,7 @@ impl Proxy {
         server
             .http2()
             .timer(TokioTimer::new())
+            .auto_date_header(false)
             .max_header_list_size(HEADER_BYTES)
             .max_concurrent_streams(STREAMS)
             .initial_stream_window_size(STREAM_BYTES)
