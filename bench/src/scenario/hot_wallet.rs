@@ -7,8 +7,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::try_join_all;
 
-use self::tills::{GrpcTill, HttpTill, ScriptTill, Till};
-use super::{Bench, wallet};
+use self::tills::{GrpcTill, HttpTill, ScriptTill, SdkTill, Till};
+use super::{Bench, overload::http2, wallet};
 use crate::{
     load::callers::{Caller, Throughput, saturate},
     peer::{Kind, Peer, Valkey},
@@ -17,29 +17,51 @@ use crate::{
 
 const IN_FLIGHT: usize = 256;
 
+/// Of an HTTP/2 connection.
+const SDK_WINDOW_BYTES: u32 = 5 << 20;
+
 const WARM_UP: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy)]
 pub struct Shape {
     /// Debits in a request, and in a pipeline.
     depth: usize,
-    is_http: bool,
+    way: Way,
     role: Role,
     /// Of the rate and the server's CPU.
     names: [&'static str; 2],
 }
 
-/// Each server's fastest.
-pub const BATCHED: [Shape; 1] = [Shape {
-    depth: 64,
-    is_http: false,
-    role: Role::Target(2.0),
-    names: ["debits", "CPU a debit"],
-}];
+#[derive(Clone, Copy)]
+enum Way {
+    Http,
+    Grpc,
+    Sdk,
+}
 
-pub const SINGLE: [Shape; 2] = [
-    Shape { depth: 1, is_http: true, role: Role::Compared, names: ["HTTP", "HTTP, CPU a debit"] },
-    Shape { depth: 1, is_http: false, role: Role::Compared, names: ["gRPC", "gRPC, CPU a debit"] },
+/// Each server's fastest.
+pub const BATCHED: [Shape; 1] =
+    [Shape { depth: 64, way: Way::Sdk, role: Role::Target(2.0), names: ["debits", "CPU a debit"] }];
+
+pub const SINGLE: [Shape; 3] = [
+    Shape {
+        depth: 1,
+        way: Way::Http,
+        role: Role::Target(1.0),
+        names: ["HTTP", "HTTP, CPU a debit"],
+    },
+    Shape {
+        depth: 1,
+        way: Way::Grpc,
+        role: Role::Target(1.0),
+        names: ["gRPC", "gRPC, CPU a debit"],
+    },
+    Shape {
+        depth: 1,
+        way: Way::Sdk,
+        role: Role::Compared,
+        names: ["the Rust SDK", "the Rust SDK, CPU a debit"],
+    },
 ];
 
 struct Shopper<T> {
@@ -71,12 +93,23 @@ impl Shape {
     async fn on_tidings(self, bench: &Bench) -> Result<Throughput> {
         let (server, callers) = (bench.tidings().await?, 0..IN_FLIGHT / self.depth);
         wallet::fill(server.backend()).await?;
-        let (debits, measured) = if self.is_http {
-            let tills = try_join_all(callers.map(|_| HttpTill::open(&server))).await?;
-            self.measure(tills, bench.length, server.pid()).await?
-        } else {
-            let tills = callers.map(|_| GrpcTill(server.backend().clone()));
-            self.measure(tills.collect(), bench.length, server.pid()).await?
+        let (debits, measured) = match self.way {
+            Way::Http => {
+                let tills = try_join_all(callers.map(|_| HttpTill::open(&server))).await?;
+                self.measure(tills, bench.length, server.pid()).await?
+            }
+            Way::Grpc => {
+                let mut settings = h2::client::Builder::new();
+                settings.initial_connection_window_size(SDK_WINDOW_BYTES);
+                let connection =
+                    http2::Connection::open_with(&settings, server.backend_port().0).await?;
+                let till = GrpcTill::new(&server, connection.calls.clone())?;
+                self.measure(vec![till; callers.len()], bench.length, server.pid()).await?
+            }
+            Way::Sdk => {
+                let tills = callers.map(|_| SdkTill(server.backend().clone()));
+                self.measure(tills.collect(), bench.length, server.pid()).await?
+            }
         };
         wallet::check(server.backend(), debits).await.map(|()| measured)
     }

@@ -3,7 +3,7 @@
 mod backends;
 mod bystander;
 mod flood;
-mod http2;
+pub(super) mod http2;
 mod loads;
 mod newcomers;
 mod outcome;

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, ensure};
 use tidings_client::{Backend, WalletChange, WalletOp, WalletStatus};
+use tidings_proto::WalletResult;
 
 pub const PLAYER: &str = "hot";
 pub const CURRENCY: &str = "gold";
@@ -35,15 +36,22 @@ pub fn check_cents(cents: i64, debits: u64) -> Result<()> {
     Ok(())
 }
 
-async fn apply(backend: &Backend, ids: &[String], amount: &str) -> Result<()> {
+pub fn ops(ids: &[String], amount: &str) -> Vec<WalletOp> {
     let op = |id: &String| WalletOp {
         id: id.clone(),
         player: PLAYER.into(),
         changes: vec![WalletChange { currency: CURRENCY.into(), amount: amount.into() }],
         ..WalletOp::default()
     };
-    for result in backend.apply_to_wallets(ids.iter().map(op).collect()).await? {
-        ensure!(result.status() == WalletStatus::Applied, "tidings replied {result:?}");
-    }
+    ids.iter().map(op).collect()
+}
+
+pub fn check_applied(results: &[WalletResult], ops: usize) -> Result<()> {
+    let applied = results.iter().filter(|result| result.status() == WalletStatus::Applied);
+    ensure!(applied.count() == ops, "tidings replied {results:?}");
     Ok(())
+}
+
+async fn apply(backend: &Backend, ids: &[String], amount: &str) -> Result<()> {
+    check_applied(&backend.apply_to_wallets(ops(ids, amount)).await?, ids.len())
 }

@@ -1,15 +1,24 @@
 //! The ways to debit the wallet.
 
 use anyhow::{Context, Result, ensure};
+use prost::Message;
 use tidings_client::Backend;
+use tidings_proto::{WalletOps, WalletResults};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
 };
+use tonic::codegen::http::{
+    HeaderValue, Request, Uri,
+    header::{AUTHORIZATION, CONTENT_TYPE, TE},
+};
 
 use crate::{
     peer::{Pipeline, Tidings, Valkey},
-    scenario::wallet::{self, CURRENCY, OPENING_CENTS, PLAYER, PRICE, PRICE_CENTS},
+    scenario::{
+        overload::http2::{Calls, GRPC_PREFIX_BYTES, grpc_message},
+        wallet::{self, CURRENCY, OPENING_CENTS, PLAYER, PRICE, PRICE_CENTS},
+    },
 };
 
 /// Keeps each id's first answer for as long as Tidings does. Unlike Tidings it keeps no history,
@@ -31,7 +40,15 @@ pub trait Till {
     async fn debit(&mut self, ids: &[String]) -> Result<()>;
 }
 
-pub struct GrpcTill(pub Backend);
+pub struct SdkTill(pub Backend);
+
+/// gRPC straight on HTTP/2. A call of the SDK costs the generator twice as much.
+#[derive(Clone)]
+pub struct GrpcTill {
+    calls: Calls,
+    uri: Uri,
+    authorization: HeaderValue,
+}
 
 /// One HTTP/1.1 connection. A general client would make the generator the limit.
 pub struct HttpTill {
@@ -45,9 +62,40 @@ pub struct ScriptTill {
     price: String,
 }
 
-impl Till for GrpcTill {
+impl Till for SdkTill {
     async fn debit(&mut self, ids: &[String]) -> Result<()> {
         wallet::debit(&self.0, ids).await
+    }
+}
+
+impl GrpcTill {
+    pub fn new(server: &Tidings, calls: Calls) -> Result<Self> {
+        let (address, key) = server.backend_port();
+        let uri = format!("http://{address}/tidings.v1.Wallets/Apply").parse()?;
+        let mut authorization = HeaderValue::try_from(format!("Bearer {key}"))?;
+        // As in the SDK, which keeps it out of the table of headers.
+        authorization.set_sensitive(true);
+        Ok(Self { calls, uri, authorization })
+    }
+}
+
+impl Till for GrpcTill {
+    async fn debit(&mut self, ids: &[String]) -> Result<()> {
+        let head = Request::post(self.uri.clone())
+            .header(CONTENT_TYPE, HeaderValue::from_static("application/grpc"))
+            .header(TE, HeaderValue::from_static("trailers"))
+            .header(AUTHORIZATION, self.authorization.clone());
+        let message = grpc_message(&WalletOps { ops: wallet::ops(ids, PRICE) });
+        let (mut reply, _) = self.calls.call(head, message).await?;
+        let mut body = Vec::new();
+        while let Some(piece) = reply.data().await.transpose()? {
+            reply.flow_control().release_capacity(piece.len())?;
+            body.extend_from_slice(&piece);
+        }
+        let trailers = reply.trailers().await?.context("the reply has no status")?;
+        ensure!(trailers.get("grpc-status").is_some_and(|code| code == "0"), "{trailers:?}");
+        let message = body.get(GRPC_PREFIX_BYTES..).context("the reply is empty")?;
+        wallet::check_applied(&WalletResults::decode(message)?.results, ids.len())
     }
 }
 

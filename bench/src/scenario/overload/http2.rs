@@ -33,7 +33,11 @@ pub struct Body(SendStream<Bytes>);
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
-        let (calls, driver) = h2::client::handshake(open_socket(address).await?).await?;
+        Self::open_with(&h2::client::Builder::new(), address).await
+    }
+
+    pub async fn open_with(settings: &h2::client::Builder, address: SocketAddr) -> Result<Self> {
+        let (calls, driver) = settings.handshake(open_socket(address).await?).await?;
         Ok(Self { calls: Calls(calls), driver: AbortOnDropHandle::new(tokio::spawn(driver)) })
     }
 }
