@@ -1,9 +1,14 @@
 //! All of a proxy's topics, and their tie to the routers.
 
 mod keeper;
+mod rerouting;
 mod room;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use dashmap::{DashMap, Entry};
 use futures_util::future::join3;
@@ -16,10 +21,7 @@ use tidings_proto::{
     link::{Delivery, Post},
     micros,
 };
-use tokio::{
-    sync::{Notify, Semaphore},
-    time::timeout_at,
-};
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
@@ -170,7 +172,8 @@ impl Topics {
     fn all(&self) -> Vec<Arc<Topic>> {
         let mut topics: Vec<_> = self.by_name.iter().map(|topic| topic.clone()).collect();
         // The map's order differs from run to run, which a seeded simulation cannot have.
-        topics.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        topics.sort_by_cached_key(|topic| hasher.hash_one(&*topic.name));
         topics
     }
 
@@ -185,37 +188,6 @@ impl Topics {
                     tokio::task::coop::consume_budget().await;
                 }
             }
-        }
-    }
-
-    async fn follow_routers(&self) {
-        let mut views = self.routers.watch();
-        loop {
-            let list = views.borrow_and_update().version();
-            for topic in self.all() {
-                self.await_new_links().await;
-                // The view is taken under the lock, or a refresh could have used a later one.
-                let handover = topic.lock().reroute(&self.routers.view());
-                if let Some(handover) = handover {
-                    self.tasks.spawn(self.stopped.clone().run_until_cancelled_owned(async move {
-                        if !handover.await {
-                            topic.lock().fail_handover();
-                        }
-                    }));
-                }
-                tokio::task::coop::consume_budget().await;
-            }
-            self.routers.view().report_following(list);
-            let Ok(()) = views.changed().await else { return };
-        }
-    }
-
-    /// A router can take topics over only once it is linked, which is moments after it is listed.
-    async fn await_new_links(&self) {
-        while let Some(until) = self.routers.view().awaits_link_until() {
-            let mut views = self.routers.watch();
-            let linked = views.wait_for(|view| view.awaits_link_until().is_none());
-            let _ = timeout_at(until, linked).await;
         }
     }
 }

@@ -92,8 +92,14 @@ impl Followers {
     }
 
     pub fn ask_to_read(&self, topic: &str, standing: &Standing) {
-        let post = Post { topic: topic.into(), cells: Vec::new() }.encode_to_vec().into();
-        self.send(topic, || Delivery { post, seq: 0, reread: true }, standing);
+        self.send(topic, || reread(topic), standing);
+    }
+
+    /// Tells the proxies that the writes of all earlier periods are ahead of this on their links.
+    pub fn mark(&self, period: u64) {
+        let peers = self.peers.read();
+        let proxies = peers.values().filter(|linked| linked.registrations.load(Relaxed) > 0);
+        proxies.for_each(|linked| linked.peer.reply(0, Body::Mark(period)));
     }
 
     /// Ask once the topic is registered, so that a write is either delivered or known here.
@@ -173,6 +179,11 @@ impl Followers {
             peer.sender.send_shared(FromRouter { id: 0, body }, shared_bytes);
         }
     }
+}
+
+pub(crate) fn reread(topic: &str) -> Delivery {
+    let post = Post { topic: topic.into(), cells: Vec::new() }.encode_to_vec().into();
+    Delivery { post, seq: 0, reread: true }
 }
 
 fn weigh(topic: &str) -> usize {

@@ -10,7 +10,7 @@ use tidings_proto::{
     link::{Lease, Member, Topology},
 };
 use tidings_store::StoreError;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -54,6 +54,8 @@ impl Router {
             Membership::new(self.me.clone(), self.settings.lease, self.store.settle_time());
         let mut meter = Meter { at: Instant::now(), stored: 0 };
         let mut is_failing = false;
+        let mut last_mark = 0;
+        self.find_predecessor().await;
         for renewals in 0.. {
             if leave.is_cancelled() {
                 membership.leave();
@@ -62,12 +64,18 @@ impl Router {
                     false
                 });
             }
+            let (witness, mark) = self.intents.next_period();
+            if std::mem::replace(&mut last_mark, mark) != 0 || mark != 0 {
+                self.followers.mark(mark);
+            }
+            self.forget_old_records();
             let lease = Lease {
                 epoch: self.me.epoch,
                 renewals,
                 report: Some(self.report(&mut meter)),
                 clock: self.clock.now(),
                 greatest_stamp: self.stamps.greatest(),
+                witness,
             };
             if membership.is_fenced() && !self.writes.is_idle() {
                 self.host.get().inspect(|host| host.wake_shards());
@@ -77,7 +85,10 @@ impl Router {
             match &result {
                 Ok(Some(exit)) => return exit.clone(),
                 Ok(None) if is_failing => tracing::info!("the store answers again"),
-                Err(error) => RENEWALS.report(error),
+                Err(error) => {
+                    RENEWALS.report(error);
+                    self.intents.note_failed_renewal();
+                }
                 _ => {}
             }
             is_failing = result.is_err();
@@ -88,7 +99,8 @@ impl Router {
             } else if was_told {
                 sleep(HANDOVER_INTERVAL).await;
             } else {
-                stop.run_until_cancelled(sleep(self.settings.lease / RENEWALS_PER_LEASE)).await;
+                let interval = self.settings.lease / RENEWALS_PER_LEASE;
+                stop.run_until_cancelled(timeout(interval, self.intents.renewal_wanted())).await;
             }
         }
         unreachable!("the count of renewals outlasts the process")
@@ -105,6 +117,11 @@ impl Router {
         let (mut topology, leases) =
             try_join(self.registry.topology(), self.registry.leases()).await?;
         leases.iter().for_each(|(_, lease)| self.stamps.hear_of(lease.greatest_stamp));
+        // It is read back, since the store's own clocks decide which of two renewals is the later.
+        let is_stored = leases.iter().any(|(_, stored)| stored == lease);
+        if lease.witness.is_none() && is_stored && membership.seat(&topology).is_some() {
+            self.intents.note_retracted();
+        }
         loop {
             membership.observe(&topology, &leases, Instant::now());
             self.adopt(membership, &topology, started);

@@ -17,6 +17,7 @@ mod rig;
 mod solo;
 mod stamps;
 mod standing;
+mod witness;
 mod writes;
 
 use std::sync::{Arc, OnceLock};
@@ -28,8 +29,14 @@ use tokio::time::Instant;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    entities::Host, followers::Followers, quotas::Quotas, reads::Reads, stamps::Stamps,
-    standing::Standing, writes::Writes,
+    entities::Host,
+    followers::Followers,
+    quotas::Quotas,
+    reads::Reads,
+    stamps::Stamps,
+    standing::Standing,
+    witness::{Intents, Predecessor, Records},
+    writes::Writes,
 };
 pub use crate::{links::LocalDialer, membership::Exit, solo::SoloRegistry};
 
@@ -45,6 +52,10 @@ pub struct Router {
     standing: watch::Sender<Standing>,
     followers: Followers,
     writes: Writes,
+    intents: Arc<Intents>,
+    /// Of the routers whose witness it is.
+    records: Records,
+    predecessor: watch::Sender<Predecessor>,
     quotas: Quotas,
     stamps: Stamps,
     reads: Reads,
@@ -66,6 +77,9 @@ impl Router {
         Arc::new(Self {
             me,
             writes: Writes::new(settings.write_bytes),
+            intents: Arc::default(),
+            records: Records::default(),
+            predecessor: watch::Sender::default(),
             quotas: Quotas::new(store.clone(), settings.write_bytes as usize / 2),
             stamps: Stamps::default(),
             reads: Reads::new(settings.link_queue_bytes),

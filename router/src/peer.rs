@@ -17,7 +17,7 @@ use tidings_proto::{
 use crate::{
     Router,
     admin::Change,
-    followers::Registrations,
+    followers::{Registrations, reread},
     standing::{NO_LEASE, Part, Standing},
 };
 
@@ -75,6 +75,7 @@ impl Router {
         registrations: &mut Registrations<'_>,
     ) {
         let mut batch = Vec::new();
+        let mut failed_takeover = None;
         while receiver.receive(&mut batch).await {
             for ToRouter { id, call } in batch.drain(..) {
                 match call {
@@ -93,25 +94,33 @@ impl Router {
                         Ok(()) => peer.reply(id, Body::Done(Done {})),
                         Err(error) => peer.reply(id, Body::Error(error)),
                     },
-                    Some(Call::TakeOver(Takeover { topic, since })) => {
-                        match registrations.add(&topic) {
-                            Ok(()) if self.followers.is_untouched_since(&topic, since) => {
-                                peer.reply(id, Body::Done(Done {}));
-                            }
-                            Ok(()) => peer.refuse(id, "may have written the topic"),
-                            Err(error) => peer.reply(id, Body::Error(error)),
-                        }
-                    }
-                    Some(Call::Unregister(topic)) => {
+                    Some(Call::TakeOver(call)) => match registrations.add(&call.topic) {
+                        Ok(()) if self.has_missed_nothing(&call).await => {}
+                        Ok(()) => peer.reply(0, Body::Delivery(reread(&call.topic))),
+                        Err(error) => failed_takeover = Some(error),
+                    },
+                    Some(Call::Release(topic)) => {
                         // Asked first, since a stranger delivers its last writes to every link.
-                        let is_stranger = self.standing.borrow().part_in(&topic) == Part::Stranger;
-                        registrations.remove(&topic);
-                        match id {
-                            0 => {}
-                            _ if is_stranger => peer.reply(id, Body::Done(Done {})),
-                            _ => peer.refuse(id, "still owns the topic"),
+                        if self.standing.borrow().part_in(&topic) != Part::Stranger {
+                            peer.reply(0, Body::Delivery(reread(&topic)));
                         }
+                        registrations.remove(&topic);
                     }
+                    Some(Call::Confirm(done)) => {
+                        peer.reply(
+                            id,
+                            failed_takeover.take().map_or(Body::Done(done), Body::Error),
+                        );
+                    }
+                    Some(Call::Unregister(topic)) => registrations.remove(&topic),
+                    Some(Call::Intend(intended)) => match self.records.hear(intended) {
+                        true => peer.reply(id, Body::Done(Done {})),
+                        false => peer.refuse(id, "has heard from the caller's successor"),
+                    },
+                    Some(Call::Recall(epoch)) => match self.records.take(epoch) {
+                        Some(record) => peer.reply(id, Body::Record(record)),
+                        None => peer.refuse(id, "has no record of that router"),
+                    },
                     Some(Call::FollowsList(list)) => self.followers.note_following(peer, list),
                     Some(Call::Status(_)) => {
                         peer.reply(id, Body::Status(self.standing.borrow().status.clone()))
@@ -129,6 +138,15 @@ impl Router {
                 }
             }
         }
+    }
+
+    /// Ask once the topic is registered.
+    async fn has_missed_nothing(&self, Takeover { topic, since, lost }: &Takeover) -> bool {
+        self.followers.is_untouched_since(topic, *since)
+            && match lost {
+                Some(mark) => self.had_delivered(topic, *mark).await,
+                None => true,
+            }
     }
 }
 

@@ -165,6 +165,9 @@ impl Router {
 
     /// Says whether all are stored. It replies only to a failure.
     async fn store_all(&self, write: &mut Write) -> bool {
+        let intent = self.intents.declare(write.posts.iter().map(|post| &*post.topic));
+        let fail = |error: StoreError| write.reply.send(Body::Error(error.into()));
+        let Ok(_intent) = intent.heard().await.map_err(fail) else { return false };
         let ceiling = write.terms.stamp.and_then(|stamp| self.stamps.raise_ceiling(stamp.greatest));
         let ceiling = ceiling.map(Arc::new);
         write.posts.extend(ceiling.clone());

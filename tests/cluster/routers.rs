@@ -12,6 +12,8 @@ use crate::{
     },
 };
 
+const IDLE_TOPICS: usize = 1000;
+
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn changing_one_router_at_a_time_fails_no_post_and_disturbs_no_client() {
     let mut cluster = Cluster::start(Keyspace::shared(), PATIENT).await;
@@ -32,13 +34,10 @@ async fn changing_one_router_at_a_time_fails_no_post_and_disturbs_no_client() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_rolling_restart_reads_no_idle_topic_and_turns_none_stale() {
-    const IDLE_TOPICS: usize = 1000;
     let mut cluster = Cluster::start(Keyspace::shared(), PATIENT).await;
     cluster.settled().await;
     let mut load = cluster.load().await;
-    let idle = Vec::from_iter((0..IDLE_TOPICS).map(|number| format!("idle:{number}")));
-    let (url, token) = (cluster.proxies[0].ws_url(), token("watcher", &["*"], &[]));
-    let mut watcher = load.during(Subscriber::join(&url, FORMATS[0], &token, &idle)).await;
+    let (idle, mut watcher) = load.during(watch_idle_topics(&cluster)).await;
 
     // A proxy that a busy machine holds up can miss a version of the list, and must then read.
     let mut costs = Vec::new();
@@ -46,12 +45,7 @@ async fn a_rolling_restart_reads_no_idle_topic_and_turns_none_stale() {
         let reads = metric(&cluster.proxies[0], "refreshes_total").await;
         let notices = watcher.total(|counts| counts.stale);
         restart_all_in_turn(&mut cluster, &mut load).await;
-        let put = |topic| Event::put(topic, attempt.to_string(), "f", "v");
-        load.during(cluster.backend.post(idle.iter().map(put).collect())).await.unwrap();
-        let has_all = |watcher: &Subscriber| {
-            watcher.copies.values().all(|copy| copy.is_current() && copy.cells.len() == attempt)
-        };
-        load.during(watcher.follow_until("each topic gets its post", has_all)).await;
+        post_to_each(&cluster, &mut load, &idle, &mut watcher, attempt).await;
 
         let reads = metric(&cluster.proxies[0], "refreshes_total").await - reads;
         let notices = watcher.total(|counts| counts.stale) - notices;
@@ -65,6 +59,33 @@ async fn a_rolling_restart_reads_no_idle_topic_and_turns_none_stale() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_router_that_is_killed_and_comes_back_has_few_idle_topics_read() {
+    let mut cluster = Cluster::start(Keyspace::shared(), PATIENT).await;
+    cluster.settled().await;
+    let mut load = cluster.load().await;
+    let (idle, mut watcher) = load.during(watch_idle_topics(&cluster)).await;
+
+    // For a moment after its start, or after a busy machine has held up its witness, nobody can
+    // vouch for a router.
+    let mut costs = Vec::new();
+    for (attempt, router) in (1..=3).zip(0..) {
+        let reads = metric(&cluster.proxies[0], "refreshes_total").await;
+        let notices = watcher.total(|counts| counts.fresh);
+        cluster.routers[router].process.kill();
+        load.during(cluster.routers[router].process.restart()).await;
+        post_to_each(&cluster, &mut load, &idle, &mut watcher, attempt).await;
+
+        assert!(watcher.total(|counts| counts.fresh) > notices);
+        let reads = metric(&cluster.proxies[0], "refreshes_total").await - reads;
+        if reads <= (IDLE_TOPICS / 20) as f64 {
+            return assert_eq!(load.failures(), []);
+        }
+        costs.push(reads);
+    }
+    panic!("the reads after each kill: {costs:?}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn routers_that_stay_away_are_timed_out_and_nothing_is_lost() {
     let mut cluster = Cluster::start(Keyspace::shared(), HASTY).await;
     cluster.settled().await;
@@ -73,6 +94,31 @@ async fn routers_that_stay_away_are_timed_out_and_nothing_is_lost() {
     freeze(&cluster, &mut load).await;
     kill_both_owners(&mut cluster, &mut load).await;
     load.assert_clients_undisturbed();
+}
+
+async fn watch_idle_topics(cluster: &Cluster) -> (Vec<String>, Subscriber) {
+    let idle = Vec::from_iter((0..IDLE_TOPICS).map(|number| format!("idle:{number}")));
+    let (url, token) = (cluster.proxies[0].ws_url(), token("watcher", &["*"], &[]));
+    let watcher = Subscriber::join(&url, FORMATS[0], &token, &idle).await;
+    (idle, watcher)
+}
+
+/// Gives each topic its `nth` cell, once all are fresh.
+async fn post_to_each(
+    cluster: &Cluster,
+    load: &mut Load,
+    topics: &[String],
+    watcher: &mut Subscriber,
+    nth: usize,
+) {
+    load.verify().await;
+    load.during(metric_reaches(&cluster.proxies[0], "stale_topics", 0.0)).await;
+    let put = |topic| Event::put(topic, nth.to_string(), "f", "v");
+    load.during(cluster.backend.post(topics.iter().map(put).collect())).await.unwrap();
+    let has_all = |watcher: &Subscriber| {
+        watcher.copies.values().all(|copy| copy.is_current() && copy.cells.len() == nth)
+    };
+    load.during(watcher.follow_until("each topic gets its post", has_all)).await;
 }
 
 async fn kill_and_restart(cluster: &mut Cluster, load: &mut Load, router: usize) {

@@ -6,10 +6,12 @@ use anyhow::Result;
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::{Bench, comeback};
+use super::{
+    Bench,
+    comeback::{self, READS, refreshes},
+};
 use crate::{
     load::{Load, Stage},
-    peer::Cluster,
     report::{Metric, Role, Table},
 };
 
@@ -17,7 +19,6 @@ use crate::{
 const LENGTH: Duration = Duration::from_secs(40);
 
 const STALE: Metric = Metric::new("subscriptions that turned stale", "count", Role::Context);
-const READS: Metric = Metric::new("topics read again", "count", Role::Context);
 const STALL: Metric = Metric::new("longest delivery stall", "ms", Role::Context);
 
 pub async fn run(bench: &Bench) -> Result<Table> {
@@ -46,8 +47,4 @@ pub async fn run(bench: &Bench) -> Result<Table> {
         cluster.stop().await?;
     }
     Ok(table)
-}
-
-fn refreshes(cluster: &Cluster) -> Result<f64> {
-    cluster.proxies().iter().map(|proxy| proxy.metric("tidings_refreshes_total")).sum()
 }

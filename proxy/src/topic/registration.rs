@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{Either, join_all};
 use tidings_link::{Link, Route, View};
 
 use super::State;
 
 #[derive(Default)]
 pub(super) struct Registration {
+    /// A lost one stays until its router is back, since it knows how far its deliveries had come.
     links: Box<[Arc<Link>]>,
-    /// The routers at which it should be registered but is not.
+    /// The other routers at which it should be registered but is not.
     unreached: Box<[String]>,
     /// The version of the router list that it follows.
     list: u64,
@@ -19,37 +19,43 @@ pub(super) struct Registration {
 }
 
 impl State {
-    /// The router list or a link has changed. If the topic's routers hand it over, the future says
-    /// whether they vouch that no delivery was missed. If they do not, call [`State::fail_handover`].
-    pub fn reroute(&mut self, view: &View) -> Option<impl Future<Output = bool> + use<>> {
+    /// The router list or a link has changed. Says whether the topic is being handed over, which
+    /// needs no read unless a router asks for one. The links that must confirm that are added to
+    /// `asked`. Then call [`State::finish_handover`] or [`State::fail_handover`].
+    pub fn reroute(&mut self, view: &View, asked: &mut Vec<Arc<Link>>) -> bool {
         // Nothing would ever undo its registrations.
         if self.is_evicted {
-            return None;
+            return false;
         }
-        let topic = self.feed.topic.clone();
-        let route = view.route(&topic);
-        let Registration { links, unreached, list, .. } = &self.registration;
-        let since = *list;
-        let is_unmoved = **unreached == route.unreached
-            && links.len() == route.links.len()
-            && links.iter().all(|link| !link.is_closed() && has(&route.links, link));
-        let was_complete = unreached.is_empty() && !links.is_empty();
-        if is_unmoved && view.had_no_other_routers(&topic, since) {
+        let topic = &self.feed.topic;
+        let route = view.route(topic);
+        let old = &self.registration;
+        if old.is_at(&route) && view.had_no_other_routers(topic, old.list) {
             self.registration.list = route.list;
-            return None;
-        } else if !(was_complete && route.is_complete() && view.may_hand_over(&topic, since)) {
+        } else if old.has_only_lost_links(&route) && self.is_loaded_and_at_rest() {
+            self.set_stale(true);
+        } else if old.can_move_to(&route) && view.may_hand_over(topic, old.list) {
+            self.hand_over(&route, asked);
+            return true;
+        } else {
             self.disturb();
             // The refresh may wait long for its turn, and deliveries should not wait with it.
             self.registration.is_unconfirmed |= !self.register_at(&route, false).is_empty();
-            return None;
         }
-        let old = self.replace_registration(&route);
-        let leaving = old.iter().filter(|link| !has(&route.links, link));
-        let arriving = route.links.iter().filter(|link| !has(&old, link));
-        let leaving = leaving.map(|link| Either::Left(link.release(&topic)));
-        let arriving = arriving.map(|link| Either::Right(link.take_over(&topic, since)));
-        let answers = join_all(Vec::from_iter(leaving.chain(arriving)));
-        Some(async { !answers.await.contains(&false) })
+        false
+    }
+
+    /// Says whether that ends the staleness of a lost link.
+    pub fn finish_handover(&mut self, confirmed: &[Arc<Link>]) -> bool {
+        let is_confirmed = |link: &Arc<Link>| !link.is_closed() && has(confirmed, link);
+        let is_repaired = self.feed.is_stale()
+            && self.is_loaded_and_at_rest()
+            && self.registration.is_complete()
+            && self.registration.links.iter().all(is_confirmed);
+        if is_repaired {
+            self.set_stale(false);
+        }
+        is_repaired
     }
 
     pub fn fail_handover(&mut self) {
@@ -68,6 +74,29 @@ impl State {
 
     pub(super) fn unregister(&mut self) {
         self.register_at(&Route::default(), false);
+    }
+
+    /// Otherwise a read is under way or to come, and decides whether the topic is fresh.
+    fn is_loaded_and_at_rest(&self) -> bool {
+        !self.is_refreshing && !self.disturbed && !self.feed.replica.needs_read()
+    }
+
+    fn hand_over(&mut self, route: &Route, asked: &mut Vec<Arc<Link>>) {
+        let since = self.registration.list;
+        let old = self.replace_registration(route);
+        let topic = &self.feed.topic;
+        old.iter().filter(|link| !has(&route.links, link)).for_each(|link| link.release(topic));
+        for link in route.links.iter().filter(|link| !has(&old, link)) {
+            match old.iter().find(|old| link.succeeds(old)) {
+                Some(old) => link.take_over_from(topic, old),
+                None => link.take_over(topic, since),
+            }
+        }
+        for link in old.iter().filter(|old| !has_successor(&route.links, old)).chain(&route.links) {
+            if !has(asked, link) {
+                asked.push(link.clone());
+            }
+        }
     }
 
     /// Registrations are queued here, under the lock, to keep their order with unregistrations.
@@ -92,6 +121,38 @@ impl State {
     }
 }
 
+impl Registration {
+    fn is_complete(&self) -> bool {
+        self.unreached.is_empty() && !self.links.is_empty()
+    }
+
+    fn is_at(&self, route: &Route) -> bool {
+        *self.unreached == route.unreached
+            && self.links.len() == route.links.len()
+            && self.links.iter().all(|link| has(&route.links, link))
+    }
+
+    /// Whether the route has the same routers, of which some can no longer be reached.
+    fn has_only_lost_links(&self, route: &Route) -> bool {
+        let is_unreached = |link: &Link| route.unreached.iter().any(|name| name == link.router());
+        self.is_complete()
+            && !route.unreached.is_empty()
+            && self.links.len() == route.links.len() + route.unreached.len()
+            && self.links.iter().all(|link| has(&route.links, link) || is_unreached(link))
+    }
+
+    /// Whether somebody can answer for each of its links.
+    fn can_move_to(&self, route: &Route) -> bool {
+        self.is_complete()
+            && route.is_complete()
+            && self.links.iter().all(|link| !link.is_lost() || has_successor(&route.links, link))
+    }
+}
+
 fn has(links: &[Arc<Link>], link: &Link) -> bool {
     links.iter().any(|other| other.id() == link.id())
+}
+
+fn has_successor(links: &[Arc<Link>], old: &Link) -> bool {
+    links.iter().any(|link| link.succeeds(old))
 }

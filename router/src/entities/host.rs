@@ -77,7 +77,14 @@ impl Router {
         routers: Arc<Routers>,
     ) {
         let clock = self.clock.clone();
-        let shared = Shared { store, kinds, clock, epoch: self.me.epoch, turns: Turns::default() };
+        let shared = Shared {
+            store,
+            kinds,
+            clock,
+            epoch: self.me.epoch,
+            turns: Turns::default(),
+            intents: self.intents.clone(),
+        };
         let host = Host {
             shared: Arc::new(shared),
             courier: Arc::new(Courier::new(routers.clone())),
@@ -92,6 +99,7 @@ impl Router {
             rows: AtomicU64::new(0),
         };
         assert!(self.host.set(Arc::new(host)).is_ok(), "a router has one host");
+        self.spawn(self.clone().work_with_witnesses(routers.clone()));
         self.spawn(self.clone().tend_shards(routers));
     }
 

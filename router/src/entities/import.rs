@@ -140,7 +140,14 @@ impl Import {
 
 impl Importer {
     pub fn new(store: Arc<dyn JournalStore>, kinds: Arc<Kinds>, clock: Arc<dyn Clock>) -> Self {
-        let shared = Arc::new(Shared { store, kinds, clock, epoch: 0, turns: Turns::default() });
+        let shared = Arc::new(Shared {
+            store,
+            kinds,
+            clock,
+            epoch: 0,
+            turns: Turns::default(),
+            intents: Arc::default(),
+        });
         let shard = |number| (Shard::new(shared.clone(), number), Import::default());
         Self { shards: (0..FIRST_SHARDS).map(shard).collect(), items: 0, has_shards: false }
     }

@@ -42,7 +42,14 @@ impl Sandbox {
         let store = Arc::new(MemoryStore { clock: clock.clone(), contents: Default::default() });
         let kinds = Arc::new(kinds);
         let turns = Turns::default();
-        let shared = Arc::new(Shared { store: store.clone(), kinds, clock, epoch: 1, turns });
+        let shared = Arc::new(Shared {
+            store: store.clone(),
+            kinds,
+            clock,
+            epoch: 1,
+            turns,
+            intents: Arc::default(),
+        });
         Self {
             rng: fastrand::Rng::with_seed(seed),
             shard: Shard::new(shared.clone(), 0),

@@ -31,6 +31,7 @@ use super::{
     views::{self, Update},
     workspace::{Step, Workspace},
 };
+use crate::witness::{Intent, Intents};
 
 /// Races for the head that a round may lose before its callers are told to try again.
 const ATTEMPTS: usize = 8;
@@ -43,6 +44,7 @@ pub(super) struct Shared {
     /// Tells this process from others.
     pub epoch: u64,
     pub turns: Turns,
+    pub intents: Arc<Intents>,
 }
 
 pub(super) struct Shard {
@@ -57,6 +59,8 @@ pub(super) struct Shard {
     pub is_unsettled: bool,
     /// Topics that may have changed with no delivery.
     doubted: BTreeSet<String>,
+    /// The earliest whose topics are still to be published.
+    intent: Option<Intent>,
 }
 
 #[derive(Default)]
@@ -85,6 +89,8 @@ pub(super) struct Outcome {
     pub slices: Vec<Bytes>,
     pub updates: Vec<Update>,
     pub doubted: BTreeSet<String>,
+    /// It lasts until those two are published.
+    _intent: Option<Intent>,
     /// They are stored, and for the caller to carry out.
     pub jobs: Jobs,
     /// The rows of the entry, if one was appended.
@@ -127,6 +133,7 @@ impl Shard {
             fence: Fence::default(),
             is_unsettled: false,
             doubted: BTreeSet::new(),
+            intent: None,
         }
     }
 
@@ -244,6 +251,7 @@ impl Shard {
         outcome.verdicts.extend(round.import.map(|_| Verdict::Answered(answers.collect())));
         outcome.log = loaded.log;
         outcome.doubted = std::mem::take(&mut self.doubted);
+        outcome._intent = self.intent.take();
         Ok(Some(outcome))
     }
 
@@ -311,6 +319,8 @@ impl Shard {
             return Ok(!is_awaited
                 || store.head(&self.journal, Some(loaded.head)).await?.number == loaded.head);
         }
+        let intent = self.shared.intents.declare(outcome.updates.iter().map(|it| &*it.topic));
+        self.intent.get_or_insert(intent.heard().await?);
         let state = loaded.seal(&mut rows);
         outcome.rows = Some(rows.len());
         outcome.is_checked = true;

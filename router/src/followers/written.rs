@@ -3,12 +3,9 @@
 //! A proxy that begins to follow a topic here after a change of the list asks whether it missed
 //! anything. If not, it need not read the topic.
 
-use std::{
-    collections::HashMap,
-    sync::atomic::{AtomicU64, Ordering::Relaxed},
-};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use dashmap::DashMap;
 use tidings_link::Ring;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -18,30 +15,33 @@ const TOPICS: usize = 200_000;
 #[derive(Default)]
 pub(super) struct Written {
     /// By a topic's digest, the last version under which it was written.
-    lists: Mutex<HashMap<u64, u64>>,
-    /// Any topic may have been written under the versions up to this. It changes under the lock.
+    lists: DashMap<u64, u64>,
+    /// Of `lists`, whose own count takes all its locks.
+    count: AtomicUsize,
+    /// Any topic may have been written under the versions up to this. It rises before `lists` is cleared.
     forgotten: AtomicU64,
 }
 
 impl Written {
+    /// Calls that overlap must have the same list.
     pub fn note(&self, topic: &str, ring: &Ring) {
         let list = ring.topology().version;
         if list <= self.forgotten.load(Relaxed) {
             return;
         }
-        let mut lists = self.lists.lock();
         // A router that is alone has been handed nothing.
-        if lists.len() < TOPICS && ring.topology().members.len() > 1 {
-            lists.insert(xxh3_64(topic.as_bytes()), list);
-        } else {
-            *lists = HashMap::new();
+        if self.count.load(Relaxed) >= TOPICS || ring.topology().members.len() <= 1 {
             self.forgotten.fetch_max(list, Relaxed);
+            self.count.store(0, Relaxed);
+            self.lists.clear();
+            self.lists.shrink_to_fit();
+        } else if self.lists.insert(xxh3_64(topic.as_bytes()), list).is_none() {
+            self.count.fetch_add(1, Relaxed);
         }
     }
 
     pub fn is_untouched_since(&self, topic: &str, list: u64) -> bool {
-        let lists = self.lists.lock();
-        let last = lists.get(&xxh3_64(topic.as_bytes())).copied().unwrap_or(0);
+        let last = self.lists.get(&xxh3_64(topic.as_bytes())).map_or(0, |last| *last);
         last.max(self.forgotten.load(Relaxed)) <= list
     }
 }
@@ -66,7 +66,7 @@ mod tests {
 
         let second = list(2);
         (0..TOPICS).for_each(|number| written.note(&number.to_string(), &second));
-        assert!(written.lists.lock().is_empty());
+        assert!(written.lists.is_empty());
         assert!(!written.is_untouched_since("never", 1) && written.is_untouched_since("late", 2));
 
         written.note("late", &list(3));

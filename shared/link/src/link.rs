@@ -13,7 +13,9 @@ use parking_lot::Mutex;
 use tidings_metrics::{Budget, Trouble};
 use tidings_proto::{
     Error,
-    link::{Guard, Takeover, ToRouter, from_router::Body, to_router::Call},
+    link::{
+        Done, Guard, Intended, Mark, Record, Takeover, ToRouter, from_router::Body, to_router::Call,
+    },
 };
 use tokio::{sync::oneshot, time::timeout};
 
@@ -36,12 +38,15 @@ pub struct LinkId(pub(crate) u64);
 pub struct Link {
     id: LinkId,
     router: String,
+    epoch: u64,
     sender: Sender<ToRouter>,
     calls: Mutex<Calls>,
     /// The greatest that the router has told of.
     turn: AtomicU64,
     /// The router will write nothing more, and all that it wrote has come.
     has_finished: AtomicBool,
+    /// The router's writes of all periods before this one have come.
+    mark: AtomicU64,
 }
 
 #[derive(Default)]
@@ -58,14 +63,21 @@ pub(crate) enum Failure {
 }
 
 impl Link {
-    pub(crate) fn new(id: LinkId, router: String, sender: Sender<ToRouter>) -> Arc<Self> {
+    pub(crate) fn new(
+        id: LinkId,
+        router: String,
+        epoch: u64,
+        sender: Sender<ToRouter>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             id,
             router,
+            epoch,
             sender,
             calls: Mutex::default(),
             turn: AtomicU64::new(0),
             has_finished: AtomicBool::new(false),
+            mark: AtomicU64::new(0),
         })
     }
 
@@ -73,8 +85,26 @@ impl Link {
         self.id
     }
 
+    pub fn router(&self) -> &str {
+        &self.router
+    }
+
     pub fn is_closed(&self) -> bool {
         self.sender.is_closed()
+    }
+
+    pub async fn closed(&self) {
+        self.sender.closed().await;
+    }
+
+    /// Whether it has closed with deliveries that may never have come.
+    pub fn is_lost(&self) -> bool {
+        self.is_closed() && !self.has_finished.load(Relaxed)
+    }
+
+    /// Whether its router is a later process in the place of the other's.
+    pub fn succeeds(&self, other: &Self) -> bool {
+        self.router == other.router && self.epoch != other.epoch
     }
 
     /// Asks for the topic's deliveries. The request is queued before this returns; the future says
@@ -92,27 +122,61 @@ impl Link {
         }
     }
 
-    /// The same, at a router that got the topic after that version of the list. The future also
-    /// says whether the router has not written the topic since.
-    pub fn take_over(&self, topic: &str, since: u64) -> impl Future<Output = bool> + use<> {
-        let (_, reply) = self.start(Call::TakeOver(Takeover { topic: topic.to_owned(), since }));
-        async { matches!(reply.await, Ok(Body::Done(_))) }
+    /// The same, at a router that got the topic after that version of the list. The router asks for
+    /// a read if a delivery may have been missed. Follow it with [`Link::confirm`].
+    pub fn take_over(&self, topic: &str, since: u64) {
+        self.send(Call::TakeOver(Takeover { topic: topic.to_owned(), since, lost: None }));
     }
 
-    /// Unregisters from a router that has lost the topic. The future says whether all its writes
-    /// to the topic have come.
-    pub fn release(self: &Arc<Self>, topic: &str) -> impl Future<Output = bool> + use<> {
-        let (_, reply) = self.start(Call::Unregister(topic.to_owned()));
+    /// The same, in place of a link that this one [succeeds](Link::succeeds).
+    pub fn take_over_from(&self, topic: &str, old: &Self) {
+        let lost = Some(Mark { epoch: old.epoch, period: old.mark.load(Relaxed) });
+        let lost = lost.filter(|_| !old.has_finished.load(Relaxed));
+        self.send(Call::TakeOver(Takeover { topic: topic.to_owned(), since: 0, lost }));
+    }
+
+    /// Unregisters from a router that has lost the topic. The rest is as for [`Link::take_over`].
+    pub fn release(&self, topic: &str) {
+        if !self.is_closed() {
+            self.send(Call::Release(topic.to_owned()));
+        }
+    }
+
+    /// Succeeds once the takeovers and releases since the last have taken effect, and all that they
+    /// led to has been delivered. The request is queued before this returns.
+    pub fn confirm(self: &Arc<Self>) -> impl Future<Output = Result<(), ()>> + use<> {
+        let (_, reply) = self.start(Call::Confirm(Done {}));
         let link = self.clone();
-        async move { matches!(reply.await, Ok(Body::Done(_))) || link.has_finished.load(Relaxed) }
+        async move {
+            match reply.await {
+                Ok(Body::Done(_)) => Ok(()),
+                _ if link.has_finished.load(Relaxed) => Ok(()),
+                Ok(Body::Error(error)) => {
+                    NOT_REGISTERED.report(error);
+                    Err(())
+                }
+                _ => Err(()),
+            }
+        }
     }
 
     pub fn unregister(&self, topic: &str) {
-        self.sender.send(ToRouter { id: 0, call: Some(Call::Unregister(topic.to_owned())) });
+        self.send(Call::Unregister(topic.to_owned()));
+    }
+
+    /// Says whether the router, as a witness, has heard.
+    pub async fn tell(&self, intended: Intended) -> bool {
+        matches!(self.start(Call::Intend(intended)).1.await, Ok(Body::Done(_)))
+    }
+
+    /// What the router, as a witness, has heard from the one with that epoch.
+    pub async fn recall(&self, epoch: u64) -> Option<Record> {
+        let reply = self.start(Call::Recall(epoch)).1.await;
+        if let Ok(Body::Record(record)) = reply { Some(record) } else { None }
     }
 
     pub(crate) fn report_following(&self, list: u64) {
-        self.sender.send(ToRouter { id: 0, call: Some(Call::FollowsList(list)) });
+        self.send(Call::FollowsList(list));
     }
 
     /// If guarded commands get no reply, `call` is marked for whichever router is tried next.
@@ -168,6 +232,10 @@ impl Link {
         }
     }
 
+    pub(crate) fn note_mark(&self, period: u64) {
+        self.mark.store(period, Relaxed);
+    }
+
     pub(crate) fn finish(&self) {
         self.has_finished.store(true, Relaxed);
     }
@@ -176,6 +244,10 @@ impl Link {
     pub(crate) fn close(&self) {
         self.sender.close();
         self.calls.lock().waiting.clear();
+    }
+
+    fn send(&self, call: Call) {
+        self.sender.send(ToRouter { id: 0, call: Some(call) });
     }
 
     fn start(&self, call: Call) -> (u64, oneshot::Receiver<Body>) {

@@ -13,6 +13,9 @@ const EARLIER_LISTS: usize = 8;
 /// How long a router that has just been listed may take to link before it counts as unreached.
 const LINKING_TIME: Duration = Duration::from_millis(500);
 
+/// Routers that start within this of each other count as equally new, so that callers agree.
+const SAME_AGE: Duration = Duration::from_millis(100);
+
 #[derive(Clone, Default)]
 pub struct View {
     pub(crate) ring: Arc<Ring>,
@@ -77,16 +80,19 @@ impl View {
         let Some([first, between @ ..]) = self.lists_from(since) else {
             return since == self.version();
         };
-        let ends = || first.writing_members(topic).chain(self.ring.writing_members(topic));
+        if between.is_empty() {
+            return true;
+        }
+        let ends =
+            Vec::from_iter(first.writing_members(topic).chain(self.ring.writing_members(topic)));
         let mut passing = between.iter().flat_map(|ring| ring.writing_members(topic));
-        passing
-            .all(|member| ends().any(|end| (&end.name, end.epoch) == (&member.name, member.epoch)))
+        passing.all(|it| ends.iter().any(|end| (&end.name, end.epoch) == (&it.name, it.epoch)))
     }
 
     /// Whether the topic's routers as of that version, and its present ones, know of all its
     /// writes. After a split they do not, since only a read makes the old shard let go.
     pub fn may_hand_over(&self, topic: &str, since: u64) -> bool {
-        let Some([first, ..]) = self.lists_from(since) else { return false };
+        let Some([first, ..]) = self.lists_from(since) else { return since == self.version() };
         let shards = |ring: &Ring| ring.shows_entity(topic).then(|| ring.shards());
         shards(first) == shards(&self.ring) && self.had_no_other_routers(topic, since)
     }
@@ -108,12 +114,16 @@ impl View {
     }
 
     /// The links to the topic's owners, in the order to try them. A primary that has just started
-    /// goes second, since proxies may not have registered with it yet.
+    /// goes after an older backup, since proxies may not have registered with it yet.
     pub(crate) fn owners(&self, topic: &str) -> impl Iterator<Item = &Arc<Link>> {
         let mut owners = self.ring.owners(topic);
         let mut next = || self.contacts.get(&self.ring.member(owners.next()?).name);
-        let (mut contacts, now) = ([next(), next()], Instant::now());
-        contacts.sort_by_key(|contact| contact.is_none_or(|contact| contact.settles_at > now));
+        let mut contacts = [next(), next()];
+        if let [Some(primary), Some(backup)] = contacts
+            && primary.settles_at > Instant::now().max(backup.settles_at + SAME_AGE)
+        {
+            contacts.reverse();
+        }
         contacts.into_iter().filter_map(|contact| contact?.link.as_ref())
     }
 
@@ -123,7 +133,12 @@ impl View {
             || primary().is_some_and(|primary| primary.id() == link.id())
     }
 
-    pub(crate) fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+    pub fn link_to(&self, router: &str) -> Option<&Arc<Link>> {
+        self.contacts.get(router)?.link.as_ref()
+    }
+
+    /// In the order of their routers' names.
+    pub fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
         self.contacts.values().filter_map(|contact| contact.link.as_ref())
     }
 
@@ -133,7 +148,7 @@ impl View {
     }
 
     fn link(&self, member: usize) -> Option<&Arc<Link>> {
-        self.contacts.get(&self.ring.member(member).name)?.link.as_ref()
+        self.link_to(&self.ring.member(member).name)
     }
 }
 
@@ -179,10 +194,10 @@ mod tests {
         let members = ["a", "b"].map(|name| Member { name: name.into(), ..Member::default() });
         let ring = Arc::new(Ring::new(Topology { members: members.into(), ..Topology::default() }));
         let mut view = View { ring: ring.clone(), ..View::default() };
-        for (owner, (id, unsettled)) in ring.owners("t").zip([(1, 5), (2, 0)]) {
+        for (owner, (id, unsettled)) in ring.owners("t").zip([(1, 5), (2, 3)]) {
             let (name, (pipe, _)) =
                 (ring.member(owner).name.clone(), pipe::pair::<_, FromRouter>(1));
-            let link = Some(Link::new(LinkId(id), name.clone(), pipe.sender));
+            let link = Some(Link::new(LinkId(id), name.clone(), id, pipe.sender));
             let settles_at = Instant::now() + Duration::from_secs(unsettled);
             view.contacts.insert(name, Contact { link, settles_at });
         }

@@ -33,6 +33,8 @@ pub enum Bug {
     NoReadAfterSettling,
     /// A router that takes a topic over forgets that it has already written it.
     ForgottenDoubt,
+    /// A witness forgets the topics that it is told of, so none is in doubt after a crash.
+    ForgetfulWitness,
     /// Routers answer reads of a journal from memory, without asking whether its head has moved.
     NoHeadCheckOnReads,
     /// Commands lose their guard, so a stalled router applies one that its backup has long applied.
@@ -213,7 +215,7 @@ impl Filter {
                     return false;
                 }
             }
-            Some(Call::Unregister(topic)) => _ = self.wanted.remove(topic),
+            Some(Call::Unregister(topic) | Call::Release(topic)) => _ = self.wanted.remove(topic),
             _ => {}
         }
         self.unanswered.insert(message.id);

@@ -22,7 +22,10 @@ use crate::{
 };
 
 /// Paths that only the product's own log tells of.
-const LOGGED: [(&str, Path); 4] = [
+const LOGGED: [(&str, Path); 7] = [
+    ("fresh again with no read", Path::FreshWithNoRead),
+    ("the witness is lost", Path::WitnessLost),
+    ("nobody knows this router's last writes", Path::LastWritesUnknown),
     ("the handover unfinished", Path::MemoryLost),
     ("a link overflowed", Path::LinkOverflowed),
     ("the lease ran out", Path::LeaseRanOut),

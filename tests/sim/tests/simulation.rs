@@ -47,6 +47,11 @@ fn a_handover_that_forgets_a_topic_in_doubt_is_caught() {
 }
 
 #[test]
+fn a_witness_that_forgets_a_topic_in_doubt_is_caught() {
+    assert_caught(Options::default(), Bug::ForgetfulWitness, Check::NoSilentGap);
+}
+
+#[test]
 fn the_features_hold_under_every_fault() {
     let summary = run_seeds(0..24, FEATURES);
     assert!(summary.failures.is_empty(), "{summary}");

@@ -40,6 +40,8 @@ impl Shard {
         let head = store.head(&self.journal, None).await?;
         self.fence = shared.turns.new_fence();
         self.doubted.extend(head.recovered.iter().filter_map(|row| shared.kinds.topic_of(row)));
+        let intent = shared.intents.declare(self.doubted.iter().map(String::as_str));
+        self.intent.get_or_insert(intent.heard().await?);
         let state = if head.number == 0 { self.first_state().await? } else { decode(head.state)? };
         let pages = store.get(&Outbox::page_keys(self.number, &state.outbox)).await?;
         let mut loaded = Box::new(Loaded {

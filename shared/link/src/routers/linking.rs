@@ -102,6 +102,7 @@ impl Routers {
                         tokio::task::coop::consume_budget().await;
                     }
                     (Some(Body::Finished(_)), Some(linked)) => linked.link.finish(),
+                    (Some(Body::Mark(period)), Some(linked)) => linked.link.note_mark(period),
                     (Some(body), Some(linked)) => linked.link.answer(id, body),
                     _ => return Err(io::Error::other("it broke the link protocol")),
                 }
@@ -168,7 +169,7 @@ impl<'a> Linked<'a> {
     fn new(routers: &'a Routers, hello: Hello, pipe: &Pipe<ToRouter, FromRouter>) -> Self {
         tracing::debug!(router = hello.name, epoch = hello.epoch, "linked");
         let id = LinkId(routers.last_link.fetch_add(1, Ordering::Relaxed));
-        let link = Link::new(id, hello.name.clone(), pipe.sender.clone());
+        let link = Link::new(id, hello.name.clone(), hello.epoch, pipe.sender.clone());
         // If it has only just started, the process that it replaces may have writes under way.
         let unsettled =
             Duration::from_millis(hello.settle_ms.saturating_sub(hello.uptime_ms).into());

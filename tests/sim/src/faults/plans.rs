@@ -15,7 +15,7 @@ pub(super) type Kind = fn(&Planner) -> Option<Plan>;
 /// Each action comes with its delay from now.
 type Plan = Vec<(Millis, Action)>;
 
-pub(super) const KINDS: [Kind; 15] = [
+pub(super) const KINDS: [Kind; 17] = [
     crash,
     freeze,
     partition,
@@ -25,6 +25,8 @@ pub(super) const KINDS: [Kind; 15] = [
     slow_writes,
     end_while_writing,
     orphan_writes,
+    quick_restart,
+    lost_witness,
     exile,
     skew,
     join,
@@ -114,6 +116,30 @@ fn orphan_writes(planner: &Planner) -> Option<Plan> {
     Some(plan)
 }
 
+/// A router dies with deliveries that a proxy has not had, and is back before the list changes.
+fn quick_restart(planner: &Planner) -> Option<Plan> {
+    let dice = planner.dice;
+    let (router, proxy) = (planner.any(&ROUTERS)?, planner.any(&PROXIES)?);
+    let at = dice.roll(TICK..=LINK_TIMEOUT / 2);
+    Some(vec![
+        (0, Action::Partition(router, proxy)),
+        (at, Action::PowerOff(router)),
+        (at, Action::Mend(router, proxy)),
+        (at + dice.roll(TICK..=300), Action::Boot(router)),
+    ])
+}
+
+/// The same, while the router cannot reach the others, and so writes with no witness.
+fn lost_witness(planner: &Planner) -> Option<Plan> {
+    let mut plan = quick_restart(planner)?;
+    let (at, Action::PowerOff(router)) = plan[1] else { unreachable!("that is its second action") };
+    for other in ROUTERS.into_iter().filter(|&other| other != router) {
+        plan.extend([(0, Action::Partition(router, other)), (at, Action::Mend(router, other))]);
+        plan.extend(planner.dice.one_in(2).then_some((0, Action::Cut(router, other))));
+    }
+    Some(plan)
+}
+
 /// A router with writes to retry is away for long enough to lapse, and perhaps to be evicted.
 fn exile(planner: &Planner) -> Option<Plan> {
     let (router, at) = (planner.any(&ROUTERS)?, 300);
@@ -148,7 +174,7 @@ fn stop(planner: &Planner) -> Option<Plan> {
 /// A router stops while the backends cannot reach another, so a third writes topics that it has
 /// only just been given. The proxies' registrations there are late.
 fn hurried_handover(planner: &Planner) -> Option<Plan> {
-    let mut routers = Vec::from_iter(ROUTERS.into_iter().filter(|it| planner.running.contains(it)));
+    let mut routers = planner.up(&ROUTERS);
     planner.dice.shuffle(&mut routers);
     let [leaving, unreached, heir, ..] = routers[..] else { return None };
     let time = LINK_TIMEOUT * 2 / 3;
@@ -192,9 +218,12 @@ fn step_clocks(planner: &Planner) -> Option<Plan> {
 }
 
 impl Planner<'_> {
+    fn up(&self, hosts: &[Host]) -> Vec<Host> {
+        hosts.iter().copied().filter(|host| self.running.contains(host)).collect()
+    }
+
     fn any(&self, hosts: &[Host]) -> Option<Host> {
-        let up: Vec<_> = hosts.iter().copied().filter(|host| self.running.contains(host)).collect();
-        self.dice.try_pick(&up)
+        self.dice.try_pick(&self.up(hosts))
     }
 
     /// Around each timeout: unnoticed, a lost link, a lost lease, a lapse and an eviction.

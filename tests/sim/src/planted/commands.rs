@@ -28,7 +28,8 @@ impl<D: Dialer> Dialer for Tampering<D> {
     async fn dial(&self, address: &str) -> io::Result<Link> {
         let link = self.dialer.dial(address).await?;
         let Some(
-            bug @ (Bug::LateReplay
+            bug @ (Bug::ForgetfulWitness
+            | Bug::LateReplay
             | Bug::DroppedEffect
             | Bug::LostCommit
             | Bug::DroppedRequirement
@@ -54,6 +55,7 @@ impl<D: Dialer> Dialer for Tampering<D> {
                 replies.drain(..).for_each(|reply| caller.sender.send(reply));
                 for mut message in calls.drain(..) {
                     match (&mut message.call, bug) {
+                        (Some(Call::Intend(call)), Bug::ForgetfulWitness) => call.topics.clear(),
                         (Some(Call::Commands(call)), Bug::LateReplay) => call.guard = None,
                         (Some(Call::Commands(call)), Bug::LostCommit) => {
                             let all = call.commands.iter_mut().filter(|it| steps::is_commit(it));

@@ -26,6 +26,7 @@ paths! {
 
     // The router list
     Restarted Joined Left Drained Removed Lapsed Rejoined Evicted
+    WitnessLost FreshWithNoRead LastWritesUnknown
 
     // Posts
     Acknowledged Retried GaveUp DiedAfterError Repeated PostedByPlayer Tied
@@ -52,7 +53,7 @@ impl Path {
         use Path::*;
         Self::ALL.iter().copied().filter(move |&path| match path {
             RouterCrashed | RouterThawed | HeldByPartition | LeaseRanOut | Drained | Evicted
-            | ResumedTogether | LeftByResume => true,
+            | ResumedTogether | LeftByResume | WitnessLost | FreshWithNoRead => true,
             _ => (path >= RaceLost) == options.features,
         })
     }
