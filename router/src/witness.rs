@@ -82,7 +82,9 @@ impl Router {
             link.recall(epoch).await
         };
         let Ok(Some(record)) = timeout(self.settings.link_timeout, ask).await else {
-            tracing::info!("nobody knows this router's last writes, so its topics are read again");
+            tracing::info!(
+                "nobody knows this router's last writes; if it crashed, its topics are read"
+            );
             return self.predecessor.send_modify(|it| *it = Predecessor::Unknown);
         };
         let writes = LastWrites::new(epoch, witness.since, record);

@@ -60,25 +60,24 @@ async fn a_rolling_restart_reads_no_idle_topic_and_turns_none_stale() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn a_router_that_is_killed_and_comes_back_has_few_idle_topics_read() {
-    let mut cluster = Cluster::start(Keyspace::shared(), PATIENT).await;
-    cluster.settled().await;
-    let mut load = cluster.load().await;
-    let (idle, mut watcher) = load.during(watch_idle_topics(&cluster)).await;
-
-    // For a moment after its start, or after a busy machine has held up its witness, nobody can
-    // vouch for a router.
+    // Nobody can vouch for a router just after a busy machine has held up its witness.
     let mut costs = Vec::new();
-    for (attempt, router) in (1..=3).zip(0..) {
+    for _ in 0..3 {
+        let mut cluster = Cluster::start(Keyspace::shared(), PATIENT).await;
+        let mut load = cluster.load().await;
+        load.during(cluster.settled()).await;
+        let (idle, mut watcher) = load.during(watch_idle_topics(&cluster)).await;
         let reads = metric(&cluster.proxies[0], "refreshes_total").await;
-        let notices = watcher.total(|counts| counts.fresh);
-        cluster.routers[router].process.kill();
-        load.during(cluster.routers[router].process.restart()).await;
-        post_to_each(&cluster, &mut load, &idle, &mut watcher, attempt).await;
 
-        assert!(watcher.total(|counts| counts.fresh) > notices);
+        let [primary, _] = cluster.owners(&topic(0));
+        kill_and_restart(&mut cluster, &mut load, primary).await;
+        post_to_each(&cluster, &mut load, &idle, &mut watcher, 1).await;
+        assert!(watcher.total(|counts| counts.fresh) > 0);
+        assert_eq!(load.failures(), []);
+
         let reads = metric(&cluster.proxies[0], "refreshes_total").await - reads;
         if reads <= (IDLE_TOPICS / 20) as f64 {
-            return assert_eq!(load.failures(), []);
+            return;
         }
         costs.push(reads);
     }
