@@ -1,5 +1,6 @@
 //! What a feature implements, and what it may register. docs/features.md is the guide.
 
+mod connection;
 mod rights;
 mod setup;
 
@@ -12,7 +13,8 @@ use tidings_router::entities::Import;
 use tidings_store::{OldRow, OldRows};
 
 pub use self::{
-    rights::{Connection, Rights},
+    connection::Connection,
+    rights::Rights,
     setup::{Features, Setup},
 };
 use crate::{Api, Claims};

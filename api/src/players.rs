@@ -13,7 +13,7 @@ use tidings_proto::{
 use tidings_proxy::{OpenCall, Player, Rules, Started};
 
 use self::commands::Shared;
-use crate::{Access, Api, Connection, Rights, check_size, grants, tokens::SignedWith};
+use crate::{Access, Api, Connection, Rights, check_size, tokens::SignedWith};
 
 pub(crate) const KEY_SET_PATH: &str = "/.well-known/jwks.json";
 
@@ -42,8 +42,8 @@ impl Rules for PlayerRules {
             return Err(Error::invalid("device: cannot hold a comma"));
         }
         let device = if connect.device.is_empty() { DEFAULT_DEVICE } else { &connect.device };
-        let device = (connect.mode() != Mode::Bare).then(|| device.into());
-        let connection = Connection { claims: claims.into(), presented_at: api.now(), device };
+        let device = (connect.mode() != Mode::Bare).then_some(device);
+        let connection = Connection::new(&claims, device, api.now());
         let rights =
             api.features.iter().filter_map(|feature| feature.rights(&connection)).collect();
         Ok(Box::new(Bearer { api, connection, signed_with, rights, shared: Shared::default() }))
@@ -73,16 +73,15 @@ impl Player for Bearer {
     }
 
     fn expires_at(&self) -> Micros {
-        if self.signed_with.is_withdrawn() { 0 } else { self.connection.claims.expires_at() }
+        if self.signed_with.is_withdrawn() { 0 } else { self.connection.expires_at() }
     }
 
     fn renew(&mut self, token: &str) -> Result<(), Error> {
         let (claims, signed_with) = self.api.verify(token)?;
-        if claims.sub != self.id() || claims.game() != self.connection.claims.game() {
+        if claims.sub != self.id() || claims.game() != self.connection.game() {
             return Err(Error::denied("the new token is for another player or game"));
         }
-        let device = self.connection.device.clone();
-        let renewed = Connection { claims: claims.into(), presented_at: self.api.now(), device };
+        let renewed = Connection::new(&claims, self.connection.device(), self.api.now());
         self.check_token(&renewed)?;
         self.connection = renewed;
         self.signed_with = signed_with;
@@ -117,7 +116,7 @@ impl Player for Bearer {
     }
 
     fn check_read(&self, topic: &str) -> Result<(), Error> {
-        let is_granted = grants(&self.connection.claims.read, topic)
+        let is_granted = self.connection.grants_read(topic)
             || self.rights.iter().any(|rights| rights.may_read(&self.connection, topic));
         self.check("read", self.api.namespace(topic).read, topic, is_granted)
     }

@@ -199,9 +199,11 @@ fn refused(why: &str) -> Error {
 
 /// Whether any pattern covers the topic. A final `*` matches any ending.
 pub fn grants(patterns: &[String], topic: &str) -> bool {
-    patterns.iter().any(|pattern| {
-        pattern.strip_suffix('*').map_or(pattern == topic, |start| topic.starts_with(start))
-    })
+    patterns.iter().any(|pattern| covers(pattern, topic))
+}
+
+pub(crate) fn covers(pattern: &str, topic: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == topic, |start| topic.starts_with(start))
 }
 
 fn to_micros(seconds: f64) -> Micros {

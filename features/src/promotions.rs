@@ -81,10 +81,10 @@ impl Promotions {
 
 impl Rights for OfGame {
     fn may_read(&self, connection: &Connection, topic: &str) -> bool {
-        topic.strip_prefix("promotions:") == Some(connection.claims.game())
+        topic.strip_prefix("promotions:") == Some(connection.game())
     }
 
     fn followed(&self, connection: &Connection) -> Vec<String> {
-        vec![topic("promotions", connection.claims.game())]
+        vec![topic("promotions", connection.game())]
     }
 }

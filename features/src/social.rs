@@ -1,5 +1,6 @@
 //! What the social features share: their settings, their checks and the limits on players' rates.
 
+mod names;
 pub mod permits;
 mod reserved;
 mod settings;
@@ -17,6 +18,7 @@ use tidings_api::{
 };
 use tidings_proto::{Cell, Code, Error, Ttl, link::Post};
 
+pub(crate) use self::names::Names;
 pub use self::{
     reserved::check_unreserved,
     settings::SocialSettings,

@@ -1,8 +1,12 @@
 //! Drives one session over any [`Transport`].
+//!
+//! Most connections are idle, and their task is then much of what they take. So whatever is needed
+//! only at the start, at the end or while a command is in hand is boxed.
 
 mod ending;
 mod inlet;
 mod intake;
+mod jobs;
 mod opening;
 mod outlet;
 mod pulse;
@@ -17,35 +21,23 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::FuturesUnordered};
 use tidings_metrics::Charge;
 use tidings_proto::Error;
 use tokio::time::{Instant, Sleep, sleep};
-use tokio_util::sync::WaitForCancellationFuture;
 
 pub(crate) use self::{
     inlet::Inlet, intake::LIGHT_BYTES, opening::Arrival, outlet::Outlet, pulse::Activity,
 };
-use self::{intake::Intake, pulse::Pulse};
+use self::{intake::Intake, jobs::Jobs, pulse::Pulse};
 use crate::{
     Proxy,
     frame::Format,
     outbox::{Next, Outbox},
-    session::{Job, JobKind, Session},
+    session::Session,
 };
 
 /// What a client may send before its `connect` is complete. Past it, it is closed.
 pub(crate) const CONNECT_BYTES: usize = 64 << 10;
-
-/// A client's posts and reads under way, and their size. At either, its input is left unread.
-const JOBS: usize = 16;
-const JOB_BYTES: usize = 1 << 20;
-
-/// The same for its calls, which count apart. The rules refuse calls well before this.
-const CALLS: u16 = 256;
-
-/// What a read counts for, since a client that never takes its pages holds all that it started.
-const READ_BYTES: usize = JOB_BYTES / 4;
 
 /// What the libraries and the kernel hold for one direction of a connection once it has backed up.
 const BACKLOG_BYTES: usize = 192 << 10;
@@ -105,71 +97,75 @@ pub(crate) enum End {
     Evicted,
 }
 
-struct Connection<'a, 'h, T> {
-    transport: &'a mut T,
-    outbox: &'a Outbox,
+struct Connection<T> {
+    transport: T,
     session: Session,
-    jobs: FuturesUnordered<Job>,
-    /// How many of the jobs are calls.
-    calls: u16,
-    /// The size of the other commands started since none of them was under way.
-    job_bytes: usize,
-    /// Given to the input, the timer and the jobs, so that a delivery need not look at them.
-    stir: Waker,
-    has_more_input: bool,
-    intake: Intake,
-    pulse: Pulse,
-    timer: Pin<&'a mut Sleep>,
+    busy: Option<Box<Busy>>,
     /// For its buffers and subscriptions. Each job has a charge of its own.
     charge: Charge,
-    evicted: Pin<&'a mut WaitForCancellationFuture<'h>>,
+    pulse: Pulse,
+    has_more_input: bool,
     is_backed_up: bool,
 }
 
-pub(crate) async fn serve(
-    proxy: &Arc<Proxy>,
-    transport: &mut impl Transport,
-    arrival: Box<Arrival>,
-) {
-    // The start and the end are boxed, so that their memory is not held in between.
-    let Some((outbox, session)) = Box::pin(opening::open(proxy, transport, *arrival)).await else {
-        return;
-    };
-    let timer = pin!(sleep(Duration::ZERO));
-    let evicted = pin!(outbox.holder.evicted());
-    // The buffers stay charged until the connection has closed.
-    let (end, _charge) = {
-        let mut connection = Connection {
-            transport,
-            outbox: &outbox,
-            session,
-            jobs: FuturesUnordered::new(),
-            calls: 0,
-            job_bytes: 0,
-            stir: outbox.clone().into(),
-            has_more_input: true,
-            intake: Intake::default(),
-            pulse: Pulse::new(proxy.settings.heartbeat, Instant::now()),
-            timer,
-            charge: outbox.holder.charge(0),
-            evicted,
-            is_backed_up: false,
-        };
-        let end = poll_fn(|cx| connection.work(cx).err().map_or(Poll::Pending, Poll::Ready)).await;
-        (end, connection.charge)
-    };
-    Box::pin(ending::close(transport, &outbox, end)).await;
+/// What an idle connection does without.
+#[derive(Default)]
+struct Busy {
+    jobs: Jobs,
+    intake: Intake,
+    /// For a deadline that comes before the next heartbeat: a frame's, or the token's.
+    alarm: Option<Pin<Box<Sleep>>>,
 }
 
-impl<T: Transport> Connection<'_, '_, T> {
+/// Not an `async fn`, whose future would keep room for its arguments too.
+pub(crate) fn serve<T: Transport>(
+    proxy: Arc<Proxy>,
+    mut transport: T,
+    arrival: Box<Arrival>,
+) -> impl Future<Output = ()> {
+    let opening = Box::pin(async move {
+        let session = opening::open(&proxy, &mut transport, *arrival).await?;
+        Some(Connection::new(transport, session))
+    });
+    async move {
+        let Some(mut connection) = opening.await else { return };
+        let end = {
+            let mut heartbeat = pin!(sleep(connection.session.heartbeat()));
+            connection.set_alarm(heartbeat.deadline());
+            let connection = &mut connection;
+            poll_fn(move |cx| match connection.work(heartbeat.as_mut(), cx) {
+                Ok(()) => Poll::Pending,
+                Err(end) => Poll::Ready(end),
+            })
+            .await
+        };
+        Box::pin(connection.close(end)).await;
+    }
+}
+
+impl<T: Transport> Connection<T> {
+    fn new(transport: T, session: Session) -> Self {
+        Self {
+            transport,
+            charge: session.outbox().holder.charge(0),
+            session,
+            busy: None,
+            pulse: Pulse::default(),
+            has_more_input: true,
+            is_backed_up: false,
+        }
+    }
+
     /// Does all that can be done now, after which the task will be woken for more.
-    fn work(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
+    fn work(&mut self, mut heartbeat: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Result<(), End> {
         loop {
-            let is_stirred = self.outbox.take_stir() || self.has_more_input;
+            let is_stirred = self.session.outbox().take_stir() || self.has_more_input;
             if is_stirred {
-                self.attend(&mut Context::from_waker(&self.stir.clone()))?;
+                // Given to the input, the timers and the jobs, so that a delivery need not look at them.
+                let stir = Waker::from(self.session.outbox().clone());
+                self.attend(heartbeat.as_mut(), &mut Context::from_waker(&stir))?;
             }
-            self.outbox.wake_on_change(cx.waker())?;
+            self.session.outbox().wake_on_change(cx.waker())?;
             self.session.review_rights()?;
             let was_backed_up = self.is_backed_up;
             self.is_backed_up = self.send_output(cx)?.is_pending();
@@ -177,120 +173,120 @@ impl<T: Transport> Connection<'_, '_, T> {
             if is_stirred || was_backed_up || self.is_backed_up {
                 self.recharge();
             }
-            if !(self.has_more_input && self.wants_input()) || self.intake.is_waiting() {
+            let awaits_turn = self.busy.as_ref().is_some_and(|busy| busy.intake.is_waiting());
+            if !(self.has_more_input && self.wants_input()) || awaits_turn {
                 return Ok(());
             }
         }
     }
 
-    fn attend(&mut self, cx: &mut Context<'_>) -> Result<(), End> {
-        if self.evicted.as_mut().poll(cx).is_ready() {
+    fn attend(&mut self, mut heartbeat: Pin<&mut Sleep>, cx: &mut Context<'_>) -> Result<(), End> {
+        if self.charge.holder().is_evicted() {
             return Err(End::Evicted);
         }
-        while self.timer.as_mut().poll(cx).is_ready() {
-            self.check_time()?;
+        while heartbeat.as_mut().poll(cx).is_ready() {
+            heartbeat.as_mut().reset(Instant::now() + self.session.heartbeat());
+            self.check_deadlines(heartbeat.deadline())?;
+            if self.pulse.beat(self.transport.take_activity())? {
+                self.transport.ping();
+            }
         }
+        let next_beat = heartbeat.deadline();
+        self.poll_alarm(next_beat, cx)?;
         // Its error waits until the posts that came before it have been started.
-        let input = self.take_input(cx);
-        while !self.jobs.is_empty()
-            && let Poll::Ready(Some((reply, kind))) = self.jobs.poll_next_unpin(cx)
-        {
-            self.calls -= u16::from(kind == JobKind::Call);
-            self.outbox.push(reply);
-        }
+        let input = self.take_input(next_beat, cx);
+        self.busy.get_or_insert_default().jobs.advance(self.session.outbox(), cx);
         self.has_more_input = input?;
+        // The input may have set it anew.
+        self.poll_alarm(next_beat, cx)?;
+        self.busy.take_if(|busy| busy.is_idle());
         Ok(())
+    }
+
+    fn busy(&mut self) -> &mut Busy {
+        self.busy.get_or_insert_default()
     }
 
     fn recharge(&mut self) {
         let is_unread = self.has_more_input && !self.wants_input();
         let backlog = T::OUTPUT_BACKLOG_BYTES * usize::from(self.is_backed_up)
             + BACKLOG_BYTES * usize::from(is_unread);
-        let buffers = self.transport.input().bytes + self.outbox.own_bytes();
+        let buffers = self.transport.input().bytes + self.session.outbox().own_bytes();
         self.charge.resize(backlog + buffers + self.session.bytes());
     }
 
-    fn check_time(&mut self) -> Result<(), End> {
-        self.session.check_token()?;
-        let now = Instant::now();
-        self.intake.check_deadline(now)?;
-        if self.pulse.due() <= now {
-            if self.pulse.beat(now, self.transport.take_activity())? {
-                self.transport.ping();
-            }
-            self.outbox.shrink();
+    fn poll_alarm(&mut self, next_beat: Instant, cx: &mut Context<'_>) -> Result<(), Error> {
+        while self.busy().alarm.as_mut().is_some_and(|alarm| alarm.as_mut().poll(cx).is_ready()) {
+            self.check_deadlines(next_beat)?;
         }
-        self.set_timer();
         Ok(())
     }
 
-    fn set_timer(&mut self) {
+    fn check_deadlines(&mut self, next_beat: Instant) -> Result<(), Error> {
+        self.session.check_token()?;
+        self.busy().intake.check_deadline(Instant::now())?;
+        self.set_alarm(next_beat);
+        Ok(())
+    }
+
+    fn set_alarm(&mut self, next_beat: Instant) {
         let now = Instant::now();
-        let due = self.intake.deadline().map_or(self.pulse.due(), |at| at.min(self.pulse.due()));
-        let wait = (due - now).min(self.session.token_life());
-        self.timer.as_mut().reset(now + wait);
+        let token_life = self.session.token_life();
+        let busy = self.busy();
+        let wait = busy.intake.deadline().map_or(token_life, |at| token_life.min(at - now));
+        busy.alarm = (wait < next_beat - now).then(|| Box::pin(sleep(wait)));
     }
 
     fn wants_input(&self) -> bool {
-        self.own_jobs() < JOBS
-            && (self.own_jobs() == 0 || self.job_bytes < JOB_BYTES)
-            && self.calls < CALLS
+        self.busy.as_ref().is_none_or(|busy| busy.jobs.has_room())
             && self.transport.has_room_to_answer()
-            && self.outbox.has_room_for_replies()
-    }
-
-    /// Those that wait only for Tidings.
-    fn own_jobs(&self) -> usize {
-        self.jobs.len() - usize::from(self.calls)
+            && self.session.outbox().has_room_for_replies()
     }
 
     /// True unless the transport has been read dry.
-    fn take_input(&mut self, cx: &mut Context<'_>) -> Result<bool, End> {
+    fn take_input(&mut self, next_beat: Instant, cx: &mut Context<'_>) -> Result<bool, End> {
         if !self.wants_input() {
-            self.intake.give_up_turn();
+            self.busy().intake.give_up_turn();
             return Ok(true);
         }
         let (turns, taker) = self.session.input_turns();
-        let Poll::Ready(slice) = self.intake.poll_slice(cx, turns, taker) else {
+        let intake = &mut self.busy.get_or_insert_default().intake;
+        let Poll::Ready(slice) = intake.poll_slice(cx, turns, taker) else {
             return Ok(true);
         };
         while self.wants_input() {
             let Poll::Ready(message) = self.transport.poll_receive(cx) else {
-                if self.intake.run_dry(self.transport.input(), self.session.frame_timeout()) {
-                    self.set_timer();
+                let input = self.transport.input();
+                let frame_timeout = self.session.frame_timeout();
+                if self.busy().intake.run_dry(input, frame_timeout) {
+                    self.set_alarm(next_beat);
                 }
                 return Ok(false);
             };
             if let Some((frame, format)) = message? {
-                self.intake.end_frame();
-                self.start(&frame, format)?;
+                self.busy().intake.end_frame();
+                self.start(&frame, format, next_beat)?;
             }
-            if !self.intake.may_go_on(&slice) {
+            if !self.busy().intake.may_go_on(&slice) {
                 break;
             }
         }
         Ok(true)
     }
 
-    fn start(&mut self, frame: &[u8], format: Format) -> Result<(), End> {
+    fn start(&mut self, frame: &[u8], format: Format, next_beat: Instant) -> Result<(), End> {
         let expiry = self.session.expires_at();
         if let Some(job) = self.session.handle(frame, format)? {
-            if job.kind == JobKind::Call {
-                self.calls += 1;
-            } else {
-                let bytes = frame.len() + if job.kind == JobKind::Read { READ_BYTES } else { 0 };
-                self.job_bytes = bytes + if self.own_jobs() == 0 { 0 } else { self.job_bytes };
-            }
-            self.jobs.push(job);
+            self.busy().jobs.add(job, frame.len());
         }
         if expiry != self.session.expires_at() {
-            self.set_timer();
+            self.set_alarm(next_beat);
         }
         Ok(())
     }
 
     fn send_output(&mut self, cx: &mut Context<'_>) -> Result<Poll<()>, End> {
-        while let Poll::Ready(next) = self.transport.poll_send(self.outbox, cx) {
+        while let Poll::Ready(next) = self.transport.poll_send(self.session.outbox(), cx) {
             match next.map_err(|_| End::Gone)? {
                 Next::Wait => return Ok(Poll::Ready(())),
                 Next::TakeMore => {}
@@ -298,6 +294,21 @@ impl<T: Transport> Connection<'_, '_, T> {
             }
         }
         Ok(Poll::Pending)
+    }
+
+    async fn close(self, end: End) {
+        let Self { mut transport, session, busy, charge, .. } = self;
+        let outbox = session.outbox().clone();
+        drop((session, busy));
+        ending::close(&mut transport, &outbox, end).await;
+        // The buffers stay charged until the connection has closed.
+        drop(charge);
+    }
+}
+
+impl Busy {
+    fn is_idle(&self) -> bool {
+        self.jobs.is_empty() && self.intake.is_idle() && self.alarm.is_none()
     }
 }
 

@@ -1,22 +1,12 @@
 //! The open connections, the room for more, and emptying a proxy of them.
 
-use std::{
-    collections::BTreeMap,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tidings_metrics::{Budget, METRICS, Pool, Reservation};
 use tidings_proto::{Error, Reconnect, server_frame::Body};
 use tokio::time::{Instant, sleep_until, timeout};
-use tokio_util::{
-    sync::CancellationToken,
-    task::{TaskTracker, task_tracker::TaskTrackerToken},
-};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{Settings, outbox::Outbox, port::Entrance, rates::PlayerKey};
 
@@ -35,26 +25,24 @@ pub(crate) struct Connections {
     pub carried: TaskTracker,
     pub draining: CancellationToken,
     pub entrance: Entrance,
-    /// The memory of those who have signed in.
+    /// The memory of those who have signed in. Each has a reservation in it, which is their seat.
     pub clients: Arc<Pool>,
-    seats: TaskTracker,
     most: usize,
     most_of_a_player: usize,
-    last_number: AtomicU64,
     admitted: Mutex<BTreeMap<Place, Arc<Outbox>>>,
 }
 
 /// A player's connections stand together, the oldest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+struct Place {
     player: PlayerKey,
     number: u64,
 }
 
-/// Room for one client that has signed in.
-pub(crate) struct Seat {
-    _count: TaskTrackerToken,
-    _memory: Reservation,
+impl Place {
+    fn of(player: PlayerKey, outbox: &Outbox) -> Self {
+        Self { player, number: outbox.holder.number() }
+    }
 }
 
 impl Connections {
@@ -66,10 +54,8 @@ impl Connections {
             draining: CancellationToken::new(),
             entrance: Entrance::new(Budget::Strangers, settings.strangers_bytes),
             clients: Pool::new(Budget::Clients, settings.clients_bytes),
-            seats: TaskTracker::new(),
             most: settings.connections,
             most_of_a_player: settings.player_connections.get(),
-            last_number: AtomicU64::new(0),
             admitted: Mutex::default(),
         }
     }
@@ -78,7 +64,7 @@ impl Connections {
     pub fn check_room(&self, seat_bytes: usize) -> Result<(), Error> {
         if self.is_draining() {
             Err(stopping())
-        } else if self.seats.len() >= self.most {
+        } else if self.clients.reservations() >= self.most {
             let advice = "see proxy.connections and the limit on open files";
             Err(Budget::Connections
                 .shed(format!("this proxy has all the connections it may; {advice}")))
@@ -89,10 +75,9 @@ impl Connections {
         }
     }
 
-    pub fn seat(&self, bytes: usize) -> Result<Seat, Error> {
+    pub fn seat(&self, bytes: usize) -> Result<Reservation, Error> {
         self.check_room(bytes)?;
-        let memory = self.clients.reserve(bytes).ok_or_else(no_memory)?;
-        Ok(Seat { _count: self.seats.token(), _memory: memory })
+        self.clients.reserve(bytes).ok_or_else(no_memory)
     }
 
     /// Sockets that say nothing take no seat, but do take files. The slack is for answering 503.
@@ -106,14 +91,14 @@ impl Connections {
     }
 
     /// If the player has too many, the oldest gives way: on a flaky network it is dead already.
-    pub fn add(&self, player: PlayerKey, outbox: Arc<Outbox>) -> Result<Place, Error> {
+    pub fn add(&self, player: PlayerKey, outbox: Arc<Outbox>) -> Result<(), Error> {
         let mut admitted = self.admitted.lock();
         if self.is_draining() {
             return Err(stopping());
         }
-        let place = Place { player, number: self.last_number.fetch_add(1, Relaxed) };
         let most = self.most_of_a_player;
-        let older = || admitted.range(Place { player, number: 0 }..place);
+        let older =
+            || admitted.range(Place { player, number: 0 }..Place { player, number: u64::MAX });
         if older().nth(most - 1).is_some()
             && let Some((&oldest, _)) = older().next()
             && let Some(oldest) = admitted.remove(&oldest)
@@ -122,12 +107,12 @@ impl Connections {
                 format!("the player has {most} newer connections; see proxy.player_connections");
             oldest.close(Budget::Connections.shed(message));
         }
-        admitted.insert(place, outbox);
-        Ok(place)
+        admitted.insert(Place::of(player, &outbox), outbox);
+        Ok(())
     }
 
-    pub fn remove(&self, place: Place) {
-        self.admitted.lock().remove(&place);
+    pub fn remove(&self, player: PlayerKey, outbox: &Outbox) {
+        self.admitted.lock().remove(&Place::of(player, outbox));
     }
 
     /// In the order in which they came, which a seeded simulation relies on.
@@ -140,7 +125,7 @@ impl Connections {
 
     pub fn measure(&self) {
         METRICS.connections.set(self.admitted.lock().len() as i64);
-        Budget::Connections.show_use(self.seats.len(), self.most);
+        Budget::Connections.show_use(self.clients.reservations(), self.most);
         self.entrance.strangers.measure();
         self.clients.measure();
     }

@@ -13,7 +13,7 @@ use std::{
 
 use axum::body::Body;
 use bytes::{BufMut, Bytes};
-use futures_util::{StreamExt, TryStreamExt, stream, stream::BoxStream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::{
     HeaderMap, Request, Response,
@@ -75,17 +75,14 @@ pub(crate) fn open(
     let charge = exchange.carrier().holder().charge(STRANGER_BYTES);
     let arrival = Box::new(Arrival { from, seat_bytes, charge });
     exchange.become_connection();
-    let mut call = Call {
+    let call = Call {
         exchange,
         inlet: Inlet::new(StreamReader::new(input.boxed()), PREFIX_BYTES, proxy.limits.post_bytes),
         outlet: Outlet::new(Chunks(PollSender::new(sender))),
     };
     let carried = proxy.connections.carried.token();
-    let own_proxy = proxy.clone();
-    proxy.connections.tasks.spawn(async move {
-        connection::serve(&own_proxy, &mut call, arrival).await;
-        drop(carried);
-    });
+    let serving = connection::serve(proxy.clone(), call, arrival);
+    proxy.connections.tasks.spawn(serving.map(|()| drop(carried)));
 
     let body = stream::poll_fn(move |cx| chunks.poll_recv(cx)).map(Ok::<_, Infallible>);
     let mut response = Response::new(Body::new(StreamBody::new(body)));

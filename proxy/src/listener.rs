@@ -127,7 +127,7 @@ impl Proxy {
         let Upgrade { socket, from } = visit.take_upgrade()?;
         let (socket, unread) = take_socket::<S>(socket.await.ok()?)?;
         let seat_bytes = websocket::SEAT_BYTES + carrier.tls_bytes();
-        let charge = carrier.holder().charge(seat_bytes);
+        let charge = carrier.holder().charge(websocket::STRANGER_BYTES + carrier.tls_bytes());
         let arrival = Box::new(Arrival { from, seat_bytes, charge });
         // Another task, so that it does not keep the memory of the HTTP exchange.
         self.connections.tasks.spawn(websocket::serve(

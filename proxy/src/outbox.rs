@@ -11,7 +11,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tidings_metrics::Holder;
+use tidings_metrics::{Holder, Owner};
 use tidings_proto::{Error, server_frame::Body};
 
 use crate::{
@@ -26,7 +26,7 @@ pub(crate) struct Outbox {
     /// The client's account of memory.
     pub holder: Arc<Holder>,
     format: Format,
-    limit_bytes: usize,
+    limit_bytes: u32,
     /// A topic that grants this client access has changed.
     is_alerted: AtomicBool,
     /// The connection has been woken through this, for something other than frames to send.
@@ -36,20 +36,28 @@ pub(crate) struct Outbox {
 
 #[derive(Default)]
 struct Queue {
-    frames: VecDeque<Frame>,
+    /// It goes before those of the backlog. Most frames find the queue empty, and so allocate nothing.
+    first: Option<Frame>,
+    backlog: Option<Box<Backlog>>,
     bytes: usize,
     /// These two count the frame that is being sent, too.
     reply_bytes: usize,
     own_bytes: usize,
+    /// Taken on waking, so that a burst of frames wakes the connection once.
+    waker: Option<Waker>,
+}
+
+/// What an idle client does without.
+#[derive(Default)]
+struct Backlog {
+    frames: VecDeque<Frame>,
     /// A frame that is written from where it is, and so lasts until it has been.
     sending: Option<Frame>,
     /// Snapshots that are being sent beside the queue.
     aside_bytes: usize,
     /// Topics that owe this client something and are waiting for room, each at most once.
     owing: VecDeque<Arc<Topic>>,
-    closing: Option<Box<Error>>,
-    /// Taken on waking, so that a burst of frames wakes the connection once.
-    waker: Option<Waker>,
+    closing: Option<Error>,
 }
 
 /// What the connection should do once it has sent the frames that it took.
@@ -71,14 +79,16 @@ pub(crate) enum Taken {
 
 impl Outbox {
     pub fn new(holder: Arc<Holder>, format: Format, limit_bytes: usize) -> Arc<Self> {
-        Arc::new(Self {
+        let outbox = Arc::new(Self {
             holder,
             format,
-            limit_bytes,
+            limit_bytes: limit_bytes.try_into().unwrap_or(u32::MAX),
             is_alerted: AtomicBool::new(false),
             is_stirred: AtomicBool::new(false),
             queue: Mutex::default(),
-        })
+        });
+        outbox.holder.set_owner(Arc::<Self>::downgrade(&outbox));
+        outbox
     }
 
     pub fn format(&self) -> Format {
@@ -102,7 +112,7 @@ impl Outbox {
     pub fn push_if_room(&self, frame: &Frame) -> bool {
         let weight = frame.weight(self.format);
         let queue = self.queue.lock();
-        let has_room = queue.bytes < self.limit_bytes;
+        let has_room = queue.bytes < self.limit_bytes as usize;
         if has_room {
             enqueue(queue, frame.clone(), weight);
         }
@@ -110,7 +120,7 @@ impl Outbox {
     }
 
     pub fn has_room(&self) -> bool {
-        self.queue.lock().bytes < self.limit_bytes
+        self.queue.lock().bytes < self.limit_bytes as usize
     }
 
     pub fn has_room_for_replies(&self) -> bool {
@@ -120,16 +130,16 @@ impl Outbox {
     /// Has the connection come back to the topic when there is room.
     pub fn call_back(&self, topic: Arc<Topic>) {
         let mut queue = self.queue.lock();
-        queue.owing.push_back(topic);
+        queue.backlog().owing.push_back(topic);
         wake(queue);
     }
 
     pub fn cancel_call_back(&self, topic: &Arc<Topic>) {
-        self.queue.lock().owing.retain(|owing| !Arc::ptr_eq(owing, topic));
+        self.queue.lock().backlog().owing.retain(|owing| !Arc::ptr_eq(owing, topic));
     }
 
     pub fn cancel_call_backs(&self) {
-        self.queue.lock().owing.clear();
+        self.queue.lock().backlog().owing.clear();
     }
 
     /// Unlike a call back, it does not wait for room: a client that stops reading still loses access.
@@ -148,7 +158,7 @@ impl Outbox {
 
     pub fn close(&self, reason: Error) {
         let mut queue = self.queue.lock();
-        queue.closing = Some(Box::new(reason));
+        queue.backlog().closing = Some(reason);
         wake(queue);
     }
 
@@ -161,20 +171,20 @@ impl Outbox {
         if self.is_stirred.load(Ordering::Relaxed) {
             waker.wake_by_ref();
         }
-        queue.closing.take().map_or(Ok(()), |reason| Err(*reason))
+        queue.backlog.as_mut().and_then(|backlog| backlog.closing.take()).map_or(Ok(()), Err)
     }
 
     /// Hands over frames in order, for as long as `send` wants more.
     pub fn take(&self, mut send: impl FnMut(&Frame) -> Taken) -> Next {
         let mut queue = self.queue.lock();
-        if let Some(sent) = queue.sending.take() {
+        if let Some(sent) = queue.backlog.as_mut().and_then(|backlog| backlog.sending.take()) {
             queue.let_go(&sent, sent.weight(self.format));
         }
-        while let Some(frame) = queue.frames.pop_front() {
+        while let Some(frame) = queue.pop() {
             let weight = frame.weight(self.format);
             queue.bytes -= weight;
             let Taken::Copied { wants_more } = send(&frame) else {
-                queue.sending = Some(frame);
+                queue.backlog().sending = Some(frame);
                 return Next::TakeMore;
             };
             queue.let_go(&frame, weight);
@@ -182,29 +192,37 @@ impl Outbox {
                 break;
             }
         }
-        if queue.bytes <= self.limit_bytes / 2
-            && let Some(topic) = queue.owing.pop_front()
+        if queue.bytes <= self.limit_bytes as usize / 2
+            && let Some(topic) =
+                queue.backlog.as_mut().and_then(|backlog| backlog.owing.pop_front())
         {
             return Next::CatchUp(topic);
         }
-        if queue.frames.is_empty() { Next::Wait } else { Next::TakeMore }
+        if queue.first.is_some() {
+            return Next::TakeMore;
+        }
+        queue.backlog.take_if(|backlog| backlog.aside_bytes == 0 && backlog.closing.is_none());
+        Next::Wait
     }
 
     /// What this client alone makes it hold.
     pub fn own_bytes(&self) -> usize {
         let queue = self.queue.lock();
-        queue.own_bytes + (queue.frames.capacity() + queue.owing.capacity()) * size_of::<usize>()
+        let places = queue.backlog.as_ref().map(|it| it.frames.capacity() + it.owing.capacity());
+        queue.own_bytes + places.unwrap_or(0) * size_of::<usize>()
     }
 
     /// Its part of the topics' frames that it keeps in memory.
     pub fn shared_bytes(&self) -> usize {
         let queue = self.queue.lock();
-        let frames = queue.frames.iter().chain(&queue.sending);
-        queue.aside_bytes + frames.map(Frame::share_of_each).sum::<usize>()
+        let backlog = queue.backlog.as_deref();
+        let later = backlog.into_iter().flat_map(|it| it.frames.iter().chain(&it.sending));
+        let frames = queue.first.iter().chain(later);
+        backlog.map_or(0, |it| it.aside_bytes) + frames.map(Frame::share_of_each).sum::<usize>()
     }
 
     pub fn set_aside_bytes(&self, bytes: usize) {
-        self.queue.lock().aside_bytes = bytes;
+        self.queue.lock().backlog().aside_bytes = bytes;
     }
 
     /// For a connection whose session has ended, so that nothing is sent after the gap.
@@ -212,15 +230,30 @@ impl Outbox {
         *self.queue.lock() = Queue::default();
     }
 
-    /// Gives back the memory that a burst took.
-    pub fn shrink(&self) {
-        let mut queue = self.queue.lock();
-        queue.frames.shrink_to(4);
-        queue.owing.shrink_to_fit();
+    fn stir(&self) {
+        self.is_stirred.store(true, Ordering::Release);
+        wake(self.queue.lock());
     }
 }
 
 impl Queue {
+    fn backlog(&mut self) -> &mut Backlog {
+        self.backlog.get_or_insert_default()
+    }
+
+    fn push(&mut self, frame: Frame) {
+        if self.first.is_none() {
+            self.first = Some(frame);
+        } else {
+            self.backlog().frames.push_back(frame);
+        }
+    }
+
+    fn pop(&mut self) -> Option<Frame> {
+        let second = self.backlog.as_mut().and_then(|backlog| backlog.frames.pop_front());
+        mem::replace(&mut self.first, second)
+    }
+
     fn let_go(&mut self, frame: &Frame, weight: usize) {
         self.reply_bytes -= if frame.is_reply() { weight } else { 0 };
         self.own_bytes -= if frame.is_shared() { 0 } else { weight };
@@ -233,8 +266,13 @@ impl Wake for Outbox {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.is_stirred.store(true, Ordering::Release);
-        wake(self.queue.lock());
+        self.stir();
+    }
+}
+
+impl Owner for Outbox {
+    fn hear_of_eviction(&self) {
+        self.stir();
     }
 }
 
@@ -242,7 +280,7 @@ fn enqueue(mut queue: MutexGuard<'_, Queue>, frame: Frame, weight: usize) {
     queue.bytes += weight;
     queue.reply_bytes += if frame.is_reply() { weight } else { 0 };
     queue.own_bytes += if frame.is_shared() { 0 } else { weight };
-    queue.frames.push_back(frame);
+    queue.push(frame);
     wake(queue);
 }
 

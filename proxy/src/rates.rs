@@ -28,7 +28,7 @@ pub(crate) struct Rates {
     /// What [`READ_BURST`] reads take at that rate.
     read_burst: Duration,
     started: Instant,
-    address_commands: Option<Limiter<IpAddr>>,
+    address_commands: Option<Limiter<u64>>,
     address_connects: Option<Limiter<IpAddr>>,
     /// Players are known by a keyed hash, which spares each command a copy of the name.
     hasher: RandomState,
@@ -40,15 +40,14 @@ pub(crate) struct PlayerKey(pub u64);
 /// One connection, as the limits know it.
 pub(crate) struct Caller {
     pub player: PlayerKey,
-    network: IpAddr,
+    /// A keyed hash, as the player is.
+    network: u64,
     whole_at: Micros,
 }
 
 impl Rates {
     pub fn new(settings: &Settings) -> Self {
         let by_player = |what, limit: NonZeroU32| Limiter::new(what, limit.get());
-        let by_address =
-            |what, limit: Option<NonZeroU32>| limit.map(|limit| Limiter::new(what, limit.get()));
         Self {
             connection_commands: Rate::new(
                 "commands on this connection",
@@ -66,14 +65,12 @@ impl Rates {
             read_burst: READ_BURST * Duration::from_secs(60)
                 / settings.player_commands_per_minute.get(),
             started: Instant::now(),
-            address_commands: by_address(
-                "commands from this address",
-                settings.address_commands_per_minute,
-            ),
-            address_connects: by_address(
-                "connections from this address",
-                settings.address_connects_per_minute,
-            ),
+            address_commands: settings
+                .address_commands_per_minute
+                .map(|limit| Limiter::new("commands from this address", limit.get())),
+            address_connects: settings
+                .address_connects_per_minute
+                .map(|limit| Limiter::new("connections from this address", limit.get())),
             hasher: RandomState::new(),
         }
     }
@@ -87,7 +84,8 @@ impl Rates {
     pub fn admit_player(&self, player: &str, from: IpAddr, now: Micros) -> Result<Caller, Error> {
         let player = self.hasher.hash_one(player);
         self.player_connects.take(player, now).map_err(come_back_later)?;
-        Ok(Caller { player: PlayerKey(player), network: network_of(from), whole_at: 0 })
+        let network = self.hasher.hash_one(network_of(from));
+        Ok(Caller { player: PlayerKey(player), network, whole_at: 0 })
     }
 
     /// From the narrowest limit to the widest, so that what one refuses costs no neighbour.

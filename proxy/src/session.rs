@@ -1,5 +1,6 @@
 //! One client's commands, whatever the transport. Replies go to its outbox.
 
+mod declined;
 mod jobs;
 mod resumption;
 mod signing_in;
@@ -8,7 +9,7 @@ mod watches;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use tidings_metrics::Charge;
+use tidings_metrics::{Charge, Reservation};
 use tidings_proto::{
     ClientFrame, Code, Error, Micros, Pong, Renewed, Unsubscribed, check_name,
     client_frame::Command, millis, server_frame::Body,
@@ -21,7 +22,6 @@ pub(crate) use self::{
 use self::{resumption::Resumption, subscriptions::Subscriptions, watches::Watches};
 use crate::{
     Player, Proxy,
-    connections::{Place, Seat},
     decode::{Unreadable, decode},
     frame::Format,
     outbox::Outbox,
@@ -29,14 +29,13 @@ use crate::{
     rates::Caller,
 };
 
-/// A subscription's entries in its session and its topic, or a topic that awaits `resume`.
-const SUBSCRIPTION_BYTES: usize = 192;
+/// What a topic counts for while it awaits `resume`.
+const RESUMING_BYTES: usize = 192;
 
 pub(crate) struct Session {
     proxy: Arc<Proxy>,
     outbox: Arc<Outbox>,
-    place: Place,
-    _seat: Seat,
+    _seat: Reservation,
     player: Box<dyn Player>,
     caller: Caller,
     /// The length of the token in force, whose grants are kept.
@@ -83,12 +82,20 @@ impl Session {
     /// What it holds beyond its seat.
     pub fn bytes(&self) -> usize {
         let resuming = self.resumption.as_ref().map_or(0, |resumption| resumption.len());
-        (self.subscriptions.len() + resuming) * SUBSCRIPTION_BYTES + self.token_bytes
+        self.subscriptions.bytes() + resuming * RESUMING_BYTES + self.token_bytes
     }
 
     /// With the taker that it is.
     pub fn input_turns(&self) -> (&Arc<Turns>, u64) {
         (&self.proxy.connections.entrance.input_turns, self.caller.player.0)
+    }
+
+    pub fn outbox(&self) -> &Arc<Outbox> {
+        &self.outbox
+    }
+
+    pub fn heartbeat(&self) -> Duration {
+        self.proxy.settings.heartbeat
     }
 
     pub fn frame_timeout(&self) -> Duration {
@@ -163,7 +170,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         // All at once, which spares each subscription a search for its own.
         self.outbox.cancel_call_backs();
-        self.proxy.connections.remove(self.place);
+        self.proxy.connections.remove(self.caller.player, &self.outbox);
     }
 }
 

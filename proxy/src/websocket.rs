@@ -1,87 +1,75 @@
 //! The WebSocket transport: one frame a message, JSON in text or protobuf in binary.
 
 mod framing;
-mod stream;
+mod reader;
 
 use std::{
+    future::poll_fn,
     io,
     sync::Arc,
     task::{Context, Poll},
 };
 
-use futures_util::{FutureExt, SinkExt, StreamExt};
 use tidings_link::wire::Socket;
 use tidings_proto::{Code, Error};
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{
-        self, Message,
-        error::ProtocolError,
-        protocol::{CloseFrame, Role, WebSocketConfig, frame::coding::CloseCode},
+use tokio::io::AsyncWriteExt;
+use tokio_tungstenite::tungstenite::{
+    self, Message,
+    error::ProtocolError,
+    protocol::{
+        CloseFrame,
+        frame::{
+            FrameHeader,
+            coding::{CloseCode, Control, Data, OpCode},
+        },
     },
 };
 
-use self::stream::Stream;
+use self::reader::Reader;
 use crate::{
     Proxy,
-    connection::{self, Activity, Arrival, CONNECT_BYTES, End, Input, Received, Transport},
+    connection::{self, Activity, Arrival, CONNECT_BYTES, End, Input, Outlet, Received, Transport},
     frame::Format,
     outbox::{Next, Outbox},
 };
 
-/// Small, because every connection has one and most only listen.
-const READ_BUFFER_BYTES: usize = 512;
+/// What a client takes before it has signed in, and then while it is idle, without TLS.
+pub(crate) const STRANGER_BYTES: usize = 4 << 10;
+pub(crate) const SEAT_BYTES: usize = 2 << 10;
 
-/// What a signed-in client takes while it is idle, without TLS.
-pub(crate) const SEAT_BYTES: usize = 6 << 10;
+/// Pieces that may wait for the socket before a client's pings are left unread.
+const UNSENT_PIECES: usize = 16;
 
 struct WebSocket<S> {
-    /// `None` only while it is being replaced.
-    socket: Option<WebSocketStream<Stream<S>>>,
+    outlet: Outlet<S>,
+    /// It is kept until the client has signed in, and then only while there is input.
+    reader: Option<Box<Reader>>,
+    message_bytes: u32,
     /// The client broke WebSocket's own rules, and not those of a message.
     has_framing_fault: bool,
 }
 
-/// Not an `async fn`, whose future would keep room for its arguments too.
+/// `unread` is what came with the HTTP request.
 pub(crate) fn serve<S: Socket>(
     proxy: Arc<Proxy>,
     socket: S,
     unread: Vec<u8>,
     arrival: Box<Arrival>,
 ) -> impl Future<Output = ()> {
-    let config = WebSocketConfig::default()
-        .read_buffer_size(READ_BUFFER_BYTES)
-        .write_buffer_size(0)
-        .max_message_size(Some(proxy.limits.post_bytes))
-        .max_frame_size(Some(proxy.limits.post_bytes));
-    let stream = Stream::new(socket, &unread, CONNECT_BYTES);
-    let mut socket = WebSocket::new(stream, unread, config);
-    async move { connection::serve(&proxy, &mut socket, arrival).await }
+    let mut reader = Reader::new(unread, proxy.limits.post_bytes);
+    reader.set_allowance(Some(CONNECT_BYTES));
+    let socket = WebSocket {
+        outlet: Outlet::new(socket),
+        reader: Some(reader),
+        message_bytes: proxy.limits.post_bytes.try_into().unwrap_or(u32::MAX),
+        has_framing_fault: false,
+    };
+    connection::serve(proxy, socket, arrival)
 }
 
 impl<S: Socket> WebSocket<S> {
-    fn new(stream: Stream<S>, unread: Vec<u8>, config: WebSocketConfig) -> Self {
-        let socket =
-            WebSocketStream::from_partially_read(stream, unread, Role::Server, Some(config));
-        let socket = socket.now_or_never().expect("it has no handshake to wait for");
-        Self { socket: Some(socket), has_framing_fault: false }
-    }
-
-    fn socket(&mut self) -> &mut WebSocketStream<Stream<S>> {
-        self.socket.as_mut().expect("it was put back")
-    }
-
-    fn stream(&mut self) -> &mut Stream<S> {
-        self.socket().get_mut()
-    }
-
-    /// Replaces the read buffer if a large frame has left it large, and says whether it did.
-    fn shrink(&mut self) -> bool {
-        let grown = self.socket.take_if(|socket| socket.get_mut().framing.take_chance_to_shrink());
-        let Some(socket) = grown else { return false };
-        let config = *socket.get_config();
-        *self = Self::new(socket.into_inner(), Vec::new(), config);
-        true
+    fn take_reader(&mut self) -> Box<Reader> {
+        self.reader.take().unwrap_or_else(|| Reader::new(Vec::new(), self.message_bytes as usize))
     }
 }
 
@@ -90,65 +78,79 @@ impl<S: Socket> Transport for WebSocket<S> {
 
     fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Received> {
         use tungstenite::Error::{Capacity, Io, Protocol, Utf8};
-        let Poll::Ready(message) = self.socket().poll_next_unpin(cx) else {
-            if self.stream().is_before_connect() {
-                // Answers its pings, since nothing else is being sent yet.
-                let _ = self.stream().outlet.poll_unsent(cx);
-            }
-            return if self.shrink() { Poll::Ready(Ok(None)) } else { Poll::Pending };
-        };
+        let mut reader = self.take_reader();
+        let message = reader.poll_message(&mut self.outlet, cx);
+        if message.is_pending() && reader.has_allowance() {
+            // Answers its pings, since nothing else is being sent yet.
+            let _ = self.outlet.poll_unsent(cx);
+        }
+        if message.is_ready() || reader.has_allowance() || reader.input().is_begun {
+            self.reader = Some(reader);
+        }
+        let Poll::Ready(message) = message else { return Poll::Pending };
         Poll::Ready(match message {
-            Some(Ok(Message::Text(text))) => Ok(Some((text.into(), Format::Json))),
-            Some(Ok(Message::Binary(bytes))) => Ok(Some((bytes, Format::Protobuf))),
-            Some(
-                Ok(Message::Close(_)) | Err(Protocol(ProtocolError::ResetWithoutClosingHandshake)),
-            ) => Err(End::Gone),
-            Some(Ok(_)) => Ok(None),
-            Some(Err(Capacity(error))) => Err(Error::limit(error.to_string()).into()),
-            Some(Err(Io(error))) if error.kind() == std::io::ErrorKind::QuotaExceeded => {
+            Ok(Message::Text(text)) => Ok(Some((text.into(), Format::Json))),
+            Ok(Message::Binary(bytes)) => Ok(Some((bytes, Format::Protobuf))),
+            Ok(Message::Close(_)) | Err(Protocol(ProtocolError::ResetWithoutClosingHandshake)) => {
+                Err(End::Gone)
+            }
+            Ok(_) => Ok(None),
+            Err(Capacity(error)) => Err(Error::limit(error.to_string()).into()),
+            Err(Io(error)) if error.kind() == io::ErrorKind::QuotaExceeded => {
                 Err(Error::limit(format!("more than {CONNECT_BYTES} bytes came before connect"))
                     .into())
             }
-            Some(Err(error @ (Protocol(_) | Utf8(_)))) => {
+            Err(error @ (Protocol(_) | Utf8(_))) => {
                 self.has_framing_fault = matches!(error, Protocol(_));
                 Err(Error::invalid(error.to_string()).into())
             }
-            Some(Err(_)) | None => Err(End::Gone),
+            Err(_) => Err(End::Gone),
         })
     }
 
     fn input(&self) -> Input {
-        self.socket.as_ref().expect("it was put back").get_ref().framing.input()
+        self.reader.as_ref().map_or(Input { bytes: 0, is_begun: false }, |reader| reader.input())
     }
 
     fn sign_in(&mut self) {
-        self.stream().lift_allowance();
+        if let Some(reader) = &mut self.reader {
+            reader.set_allowance(None);
+        }
     }
 
     fn poll_send(&mut self, outbox: &Outbox, cx: &mut Context<'_>) -> Poll<io::Result<Next>> {
-        self.stream().poll_send(outbox, cx)
+        let data = if outbox.format() == Format::Json { Data::Text } else { Data::Binary };
+        let header = |batch: &mut _, length| write_header(batch, OpCode::Data(data), length);
+        self.outlet.poll_send(outbox, cx, header, |_| None)
     }
 
     fn take_activity(&mut self) -> Activity {
-        self.stream().take_activity()
+        self.outlet.take_activity()
     }
 
     fn ping(&mut self) {
-        self.stream().queue_ping();
+        let mut ping = Vec::new();
+        write_header(&mut ping, OpCode::Control(Control::Ping), 0);
+        self.outlet.queue(ping.into());
     }
 
     fn has_room_to_answer(&self) -> bool {
-        self.socket.as_ref().is_some_and(|socket| socket.get_ref().has_room_for_pongs())
+        self.outlet.unsent_pieces() < UNSENT_PIECES
     }
 
     async fn close(&mut self, reason: Option<Error>) -> io::Result<()> {
-        let _ = match reason.map(|error| close_frame(&error, self.has_framing_fault)) {
-            Some(frame) => self.socket().close(Some(frame)).await,
-            // Sends the answer to the client's own close frame, if it sent one.
-            None => self.socket().flush().await,
-        };
-        self.stream().finish().await
+        let frame = reason.map(|error| close_frame(&error, self.has_framing_fault));
+        self.take_reader().close(&mut self.outlet, frame);
+        poll_fn(|cx| self.outlet.poll_unsent(cx)).await?;
+        self.outlet.socket.shutdown().await?;
+        // Closing a socket with unread input resets it, and the client may lose the reason.
+        tokio::io::copy(&mut self.outlet.socket, &mut tokio::io::sink()).await.map(drop)
     }
+}
+
+fn write_header(buffer: &mut Vec<u8>, opcode: OpCode, length: usize) {
+    let header = FrameHeader { opcode, ..FrameHeader::default() };
+    header.format(length as u64, buffer).expect("a Vec takes any write");
 }
 
 fn close_frame(error: &Error, is_framing_fault: bool) -> CloseFrame {
@@ -163,4 +165,21 @@ fn close_frame(error: &Error, is_framing_fault: bool) -> CloseFrame {
     // A close frame has room for 123 bytes of reason; the error frame before it has the rest.
     let reason = error.message[..error.message.floor_char_boundary(123)].into();
     CloseFrame { code, reason }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpStream;
+
+    use super::*;
+
+    /// tokio adds 112 bytes to it, and rounds a task up to a multiple of 128.
+    #[test]
+    fn the_task_of_a_connection_takes_512_bytes() {
+        fn bytes<A, B, C, D, F>(_: fn(A, B, C, D) -> F) -> usize {
+            size_of::<F>()
+        }
+        let bytes = bytes(serve::<tidings_tls::Stream<TcpStream>>);
+        assert!(bytes <= 400, "its future has {bytes} bytes");
+    }
 }

@@ -62,9 +62,9 @@ async fn greet(proxy: Arc<Proxy>, incoming: quinn::Incoming) {
     let opening = timeout(proxy.settings.connect_timeout, open(&proxy, incoming, holder.number()));
     let opening = holder.unless_evicted(opening);
     let opened = proxy.connections.draining.run_until_cancelled(opening).await;
-    if let Some(Some(Ok(Some(mut transport)))) = opened {
+    if let Some(Some(Ok(Some(transport)))) = opened {
         let tasks = proxy.connections.tasks.clone();
-        tasks.spawn(async move { connection::serve(&proxy, &mut transport, arrival).await });
+        tasks.spawn(connection::serve(proxy.clone(), transport, arrival));
     }
 }
 

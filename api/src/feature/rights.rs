@@ -1,31 +1,8 @@
 //! A feature's part in one player's connection.
 
-use std::sync::Arc;
+use tidings_proto::{Cell, Error};
 
-use tidings_proto::{Cell, Error, Micros};
-
-use crate::Claims;
-
-/// Who is connected. A renewal changes the token, but never its player or game.
-#[derive(Clone)]
-pub struct Connection {
-    pub claims: Arc<Claims>,
-    /// When the token reached this server.
-    pub presented_at: Micros,
-    /// `None` for a bare connection.
-    pub device: Option<Box<str>>,
-}
-
-impl Connection {
-    pub fn player(&self) -> &str {
-        &self.claims.sub
-    }
-
-    /// A tool's or a server's: it follows nothing, and should be given nothing through other players.
-    pub fn is_bare(&self) -> bool {
-        self.device.is_none()
-    }
-}
+use super::Connection;
 
 /// Every connection has one, so keep it small. It is dropped when the connection ends.
 #[allow(unused_variables, reason = "the names are for those who implement it")]

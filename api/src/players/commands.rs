@@ -65,7 +65,7 @@ impl Bearer {
     ) -> Result<Started, Error> {
         let declaration = call.declaration();
         let is_read = declaration.action == Action::Read;
-        let claims = self.connection.claims.clone();
+        let claims = Arc::new(self.connection.claims());
         let check_read = |topic: &str| self.check_read(topic);
         let work = call.clone().socket(self.api.clone(), claims, &check_read, request)?;
         if !declaration.options.in_order {

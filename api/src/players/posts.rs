@@ -73,7 +73,8 @@ impl Bearer {
 
     fn admit_posts(&self, posts: &[Post]) -> Result<(), Error> {
         let mut features = self.api.features.iter().rev();
-        features.try_for_each(|it| it.admit_posts(&self.api, &self.connection.claims, posts))
+        let claims = self.connection.claims();
+        features.try_for_each(|it| it.admit_posts(&self.api, &claims, posts))
     }
 }
 

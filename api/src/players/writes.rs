@@ -3,13 +3,12 @@
 use tidings_proto::{Error, Event, Scope};
 
 use super::Bearer;
-use crate::grants;
 
 impl Bearer {
     /// A device's clock is not trusted with either time.
     pub(super) fn admit(&self, event: &mut Event) -> Result<(), Error> {
         let policy = self.api.namespaces.of(&event.topic);
-        let is_granted = grants(&self.connection.claims.write, &event.topic)
+        let is_granted = self.connection.grants_write(&event.topic)
             || self.rights.iter().any(|rights| rights.may_write(&self.connection, &event.topic));
         self.check("write", policy.settings.write, &event.topic, is_granted)?;
         let is_covered = |key: &&&str| event.key == **key || event.scope() == Scope::Topic;

@@ -6,8 +6,12 @@ use tidings_proto::{Cell, Code, Error};
 use super::revocation::{Revocation, revoked};
 use crate::social::topic;
 
+/// Most accounts have none.
 #[derive(Default)]
-pub(super) struct AccountRights {
+pub(super) struct AccountRights(Option<Box<Sanctions>>);
+
+#[derive(Default, PartialEq)]
+struct Sanctions {
     revocation: Revocation,
     /// Its reason.
     ban: Option<Box<str>>,
@@ -21,17 +25,24 @@ impl Rights for AccountRights {
     /// It grants no topic, so no answer but that of `check_token` changes.
     fn observe(&mut self, _: &Connection, _: &str, cells: &[Cell]) -> bool {
         let ban = cells.iter().find(|cell| cell.key == "ban" && cell.field == "reason");
-        self.ban = ban.map(|cell| cell.value().into());
-        self.revocation = Revocation::shown_in(cells);
+        let ban = ban.map(|cell| cell.value().into());
+        let sanctions = Sanctions { revocation: Revocation::shown_in(cells), ban };
+        self.0 = (sanctions != Sanctions::default()).then(|| Box::new(sanctions));
         false
     }
 
     fn check_token(&self, connection: &Connection) -> Result<(), Error> {
-        let issued_at = connection.claims.issued_at();
+        self.0.as_ref().map_or(Ok(()), |sanctions| sanctions.check_token(connection))
+    }
+}
+
+impl Sanctions {
+    fn check_token(&self, connection: &Connection) -> Result<(), Error> {
+        let issued_at = connection.issued_at();
         // Another issuer's clock may be ahead, but a token is older than its arrival.
-        let is_older = match connection.claims.stamp {
+        let is_older = match connection.stamp() {
             Some(stamp) => stamp < self.revocation.stamp,
-            None => issued_at.min(connection.presented_at) < self.revocation.at,
+            None => issued_at.min(connection.presented_at()) < self.revocation.at,
         };
         match self.ban.as_deref() {
             Some("") => Err(Error::denied("the player is banned")),

@@ -1,16 +1,14 @@
 //! Friends read and follow each other's presence.
 
-use std::collections::BTreeSet;
-
 use tidings_api::{Connection, Rights};
 use tidings_proto::Cell;
 
 use super::relation::State;
-use crate::social::{replace, topic};
+use crate::social::{Names, replace, topic};
 
 #[derive(Default)]
 pub struct FriendRights {
-    friends: BTreeSet<String>,
+    friends: Names,
 }
 
 impl Rights for FriendRights {
@@ -20,7 +18,7 @@ impl Rights for FriendRights {
 
     fn observe(&mut self, _: &Connection, _: &str, cells: &[Cell]) -> bool {
         let friends = cells.iter().filter(|cell| cell.value() == State::Friend.name());
-        replace(&mut self.friends, friends.map(|cell| cell.key.clone()).collect())
+        replace(&mut self.friends, friends.map(|cell| cell.key.as_str()).collect())
     }
 
     fn may_read(&self, _: &Connection, name: &str) -> bool {

@@ -188,9 +188,9 @@ impl Visit {
 
 impl Rights for Visit {
     fn arrive(&mut self, connection: &Connection) {
-        let (None, Some(device)) = (&self.arrived, &connection.device) else { return };
+        let (None, Some(device)) = (&self.arrived, connection.device()) else { return };
         let player = connection.player().into();
-        let place = Place { game: connection.claims.game().into(), device: (**device).into() };
+        let place = Place { game: connection.game().into(), device: device.into() };
         self.reporter.count(&player, &place, |connections| connections + 1);
         self.arrived = Some((player, place));
     }

@@ -60,6 +60,11 @@ impl Intake {
         self.turn.is_some()
     }
 
+    /// Whether a new one would do the same.
+    pub fn is_idle(&self) -> bool {
+        self.messages == 0 && !self.needs_turn && self.deadline.is_none()
+    }
+
     pub fn give_up_turn(&mut self) {
         self.turn = None;
     }

@@ -35,7 +35,7 @@ pub(super) async fn open<T: Transport>(
     proxy: &Arc<Proxy>,
     transport: &mut T,
     arrival: Arrival,
-) -> Option<(Arc<Outbox>, Session)> {
+) -> Option<Session> {
     let queue_bytes = proxy.settings.client_queue_bytes;
     let stranger = arrival.charge.holder().clone();
     let mut buffer = stranger.charge(0);
@@ -57,7 +57,7 @@ pub(super) async fn open<T: Transport>(
 
     let outbox = Outbox::new(proxy.connections.clients.holder(), format, queue_bytes);
     match signed_in.admit(proxy.clone(), outbox.clone()).await {
-        Ok(session) => Some((outbox, session)),
+        Ok(session) => Some(session),
         Err(unreadable) => {
             close(transport, &outbox, refusal(unreadable)).await;
             None

@@ -32,16 +32,30 @@ thread_local! {
 pub(crate) struct Outlet<W> {
     pub socket: W,
     /// What the socket would not take. It goes before anything else.
-    pub unsent: VecDeque<Bytes>,
+    #[allow(clippy::box_collection, reason = "an idle connection has none")]
+    unsent: Option<Box<VecDeque<Bytes>>>,
     is_full: bool,
     has_written: bool,
-    has_made_room: bool,
+    has_heard: bool,
 }
 
 impl<W: AsyncWrite + Unpin> Outlet<W> {
     pub fn new(socket: W) -> Self {
-        let unsent = VecDeque::new();
-        Self { socket, unsent, is_full: false, has_written: false, has_made_room: false }
+        Self { socket, unsent: None, is_full: false, has_written: false, has_heard: false }
+    }
+
+    /// The piece goes out ahead of the outbox's frames.
+    pub fn queue(&mut self, piece: Bytes) {
+        self.unsent.get_or_insert_default().push_back(piece);
+    }
+
+    pub fn unsent_pieces(&self) -> usize {
+        self.unsent.as_ref().map_or(0, |unsent| unsent.len())
+    }
+
+    /// The client has sent something.
+    pub fn note_input(&mut self) {
+        self.has_heard = true;
     }
 
     /// Writes one batch from the outbox. `Next::Wait` means that all has been written.
@@ -75,10 +89,12 @@ impl<W: AsyncWrite + Unpin> Outlet<W> {
                     Poll::Pending => 0,
                 };
                 if written < batch.len() {
-                    self.unsent.push_back(Bytes::copy_from_slice(&batch[written..]));
+                    self.queue(Bytes::copy_from_slice(&batch[written..]));
                 }
             }
-            self.unsent.extend(large);
+            if let Some(large) = large {
+                self.queue(large);
+            }
             io::Result::Ok(next)
         })?;
         if matches!(next, Next::Wait) {
@@ -88,19 +104,20 @@ impl<W: AsyncWrite + Unpin> Outlet<W> {
     }
 
     pub fn poll_unsent(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while let Some(mut piece) = self.unsent.pop_front() {
+        while let Some(mut piece) = self.unsent.as_mut().and_then(|unsent| unsent.pop_front()) {
             let written = self.poll_write_some(&piece[..piece.len().min(SLICE_BYTES)], cx)?;
             if let Poll::Ready(written) = written {
                 piece.advance(written);
             }
             if !piece.is_empty() {
-                self.unsent.push_front(piece);
+                self.unsent.get_or_insert_default().push_front(piece);
             }
             if ready!(written) == SLICE_BYTES {
                 yield_task(cx);
                 return Poll::Pending;
             }
         }
+        self.unsent = None;
         // TLS takes more than its socket has room for.
         let flushed = Pin::new(&mut self.socket).poll_flush(cx);
         if self.is_full || flushed.is_pending() {
@@ -111,9 +128,8 @@ impl<W: AsyncWrite + Unpin> Outlet<W> {
 
     /// What the socket did since the last call.
     pub fn take_activity(&mut self) -> Activity {
-        let activity =
-            Activity { heard: self.has_made_room, stuck: self.is_full && !self.has_written };
-        (self.has_made_room, self.has_written) = (false, false);
+        let activity = Activity { heard: self.has_heard, stuck: self.is_full && !self.has_written };
+        (self.has_heard, self.has_written) = (false, false);
         activity
     }
 
@@ -128,7 +144,7 @@ impl<W: AsyncWrite + Unpin> Outlet<W> {
 
     fn note(&mut self, was_taken: bool) {
         self.has_written |= was_taken;
-        self.has_made_room |= was_taken && self.is_full;
+        self.has_heard |= was_taken && self.is_full;
         self.is_full = !was_taken;
     }
 }

@@ -1,16 +1,12 @@
 //! Decides, once a heartbeat, whether a client is still there. Deliveries read no clock for it.
 
-use std::time::Duration;
-
 use tidings_proto::Error;
-use tokio::time::Instant;
 
 /// Heartbeats in a row that a client may be silent or stuck.
 const PATIENCE: u8 = 3;
 
+#[derive(Default)]
 pub(super) struct Pulse {
-    interval: Duration,
-    due: Instant,
     silent: u8,
     stuck: u8,
 }
@@ -25,17 +21,8 @@ pub(crate) struct Activity {
 }
 
 impl Pulse {
-    pub fn new(interval: Duration, now: Instant) -> Self {
-        Self { interval, due: now + interval, silent: 0, stuck: 0 }
-    }
-
-    pub fn due(&self) -> Instant {
-        self.due
-    }
-
     /// Says whether to ping.
-    pub fn beat(&mut self, now: Instant, activity: Activity) -> Result<bool, Error> {
-        self.due = now + self.interval;
+    pub fn beat(&mut self, activity: Activity) -> Result<bool, Error> {
         self.silent = if activity.heard { 0 } else { self.silent + 1 };
         self.stuck = if activity.stuck { self.stuck + 1 } else { 0 };
         if self.stuck >= PATIENCE {

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
-use tidings_metrics::{Budget, Trouble};
+use tidings_metrics::{Budget, Reservation, Trouble};
 use tidings_proto::{
     ClientFrame, Code, Connected, Error, client_frame::Command, connect::Mode, millis,
     server_frame::Body,
@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{Session, subscriptions::Subscriptions, watches::Watches};
 use crate::{
     Player, Proxy,
-    connections::{Seat, stopping},
+    connections::stopping,
     decode::{Unreadable, decode},
     frame::Format,
     outbox::Outbox,
@@ -28,7 +28,7 @@ pub(crate) struct SignedIn {
     mode: Mode,
     player: Box<dyn Player>,
     caller: Caller,
-    seat: Seat,
+    seat: Reservation,
     token_bytes: usize,
 }
 
@@ -76,12 +76,11 @@ impl SignedIn {
         let Self { id, mode, mut player, caller, seat, token_bytes } = self;
         let refused = |error| Unreadable { id, error };
         let watches = load_rights(&proxy, &outbox, &mut *player).await.map_err(refused)?;
-        let place = proxy.connections.add(caller.player, outbox.clone()).map_err(refused)?;
+        proxy.connections.add(caller.player, outbox.clone()).map_err(refused)?;
         player.arrive();
         let mut session = Session {
             proxy,
             outbox,
-            place,
             _seat: seat,
             player,
             caller,

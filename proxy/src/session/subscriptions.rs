@@ -9,21 +9,25 @@ use tidings_proto::{
     Code, Error, Follow, Followed, Subscribe, Unsubscribed, check_name, server_frame::Body,
 };
 
-use super::Session;
+use super::{Session, declined::Declined};
 use crate::topic::{Reader, Request, Slot, State, Topic};
 
 /// A connection with fewer may open topics even while the replicas are nearly full.
 pub(super) const MODEST_SUBSCRIPTIONS: usize = 64;
 
+/// A subscription's entries in its session and its topic, and a declined topic's entry and name.
+const SUBSCRIPTION_BYTES: usize = 80;
+const DECLINED_BYTES: usize = 192;
+
 #[derive(Default)]
 pub(super) struct Subscriptions {
-    by_topic: BTreeMap<Arc<str>, Subscription>,
+    /// In the order of their names. A tree would take more than the rest of an idle session.
+    by_topic: Vec<Subscription>,
     /// Whether the automatic ones have begun.
     pub is_following: bool,
     /// If so, some automatic ones may be here before they have begun.
     pub has_resumed: bool,
-    /// Followed topics whose subscription has ended. They are not begun again unasked.
-    declined: BTreeSet<Arc<str>>,
+    declined: Declined,
 }
 
 struct Subscription {
@@ -34,23 +38,47 @@ struct Subscription {
 }
 
 impl Subscriptions {
-    /// With those that are remembered as declined.
-    pub fn len(&self) -> usize {
-        self.by_topic.len() + self.declined.len()
+    pub fn bytes(&self) -> usize {
+        self.by_topic.len() * SUBSCRIPTION_BYTES + self.declined.len() * DECLINED_BYTES
+    }
+
+    fn get(&self, name: &str) -> Option<&Subscription> {
+        self.position(name).ok().map(|index| &self.by_topic[index])
+    }
+
+    /// Its topic must have none.
+    fn insert(&mut self, subscription: Subscription) {
+        let index = self.position(&subscription.topic.name).expect_err("any other was removed");
+        if self.by_topic.len() == self.by_topic.capacity() {
+            self.by_topic.reserve_exact(1 + self.by_topic.len() / 8);
+        }
+        self.by_topic.insert(index, subscription);
+    }
+
+    fn take(&mut self, name: &str) -> Option<Subscription> {
+        let index = self.position(name).ok()?;
+        let subscription = self.by_topic.remove(index);
+        if self.by_topic.len() <= self.by_topic.capacity() / 2 {
+            self.by_topic.shrink_to_fit();
+        }
+        Some(subscription)
+    }
+
+    fn position(&self, name: &str) -> Result<usize, usize> {
+        self.by_topic.binary_search_by(|held| str::cmp(&held.topic.name, name))
     }
 }
 
 impl Session {
     /// Call this when the outbox asks for it.
     pub fn catch_up(&mut self, topic: &Topic) {
-        let Some(Subscription { topic, slot, .. }) = self.subscriptions.by_topic.get(&topic.name)
-        else {
+        let Some(Subscription { topic, slot, .. }) = self.subscriptions.get(&topic.name) else {
             return;
         };
-        let name = topic.name.clone();
+        let topic = topic.clone();
         let result = topic.lock().catch_up(*slot);
         if let Err(error) = result {
-            self.end_subscription(&name, error);
+            self.end_subscription(&topic.name, error);
         }
     }
 
@@ -67,7 +95,7 @@ impl Session {
         // The client may hold an automatic copy that `resume` has left and `follow` would begin.
         let Subscriptions { is_following, has_resumed, declined, .. } = &mut self.subscriptions;
         if *has_resumed && !*is_following && declined.len() < self.proxy.limits.subscriptions {
-            declined.insert(name.into());
+            declined.insert(name);
         }
     }
 
@@ -84,7 +112,7 @@ impl Session {
     }
 
     pub(super) fn is_subscribed(&self, name: &str) -> bool {
-        self.subscriptions.by_topic.contains_key(name)
+        self.subscriptions.position(name).is_ok()
     }
 
     pub(super) fn room_for_subscriptions(&self) -> usize {
@@ -93,11 +121,9 @@ impl Session {
 
     /// The client holds the topic as of `seq`, and something else keeps it open meanwhile.
     pub(super) fn add_resumed(&mut self, topic: Arc<Topic>, seq: u64, is_asked_for: bool) {
-        let name = topic.name.clone();
         let slot = topic.lock().resume(self.outbox.clone(), seq);
-        let is_followed = self.subscriptions.declined.remove(&name) || !is_asked_for;
-        let subscription = Subscription { topic, slot, is_asked_for, is_followed };
-        self.subscriptions.by_topic.insert(name, subscription);
+        let is_followed = self.subscriptions.declined.remove(&topic.name) || !is_asked_for;
+        self.subscriptions.insert(Subscription { topic, slot, is_asked_for, is_followed });
     }
 
     pub(super) fn follow(&mut self, id: u32, Follow { topics }: Follow) -> Result<(), Error> {
@@ -110,9 +136,9 @@ impl Session {
         let dropped = dropped.into_iter().map(|copy| copy.topic).collect();
         for copy in &kept {
             // The client has found that it was resumed by mistake.
-            if self.subscriptions.by_topic.get(&*copy.topic).is_some_and(|old| !old.is_asked_for) {
+            if self.subscriptions.get(&copy.topic).is_some_and(|old| !old.is_asked_for) {
                 self.remove(&copy.topic);
-                self.subscriptions.declined.remove(&*copy.topic);
+                self.subscriptions.declined.remove(&copy.topic);
             }
         }
         self.reply(id, Ok(Body::Followed(Followed { dropped })));
@@ -132,17 +158,18 @@ impl Session {
         let is_following = *is_following;
         let mut followed =
             if is_following || *has_resumed { self.player.followed() } else { BTreeSet::new() };
-        declined.retain(|name| followed.remove(&**name));
+        declined.retain(|name| followed.remove(name));
         let mut ended = Vec::new();
-        for (name, subscription) in by_topic {
-            subscription.is_followed = followed.remove(&**name);
+        for subscription in by_topic {
+            let name: &str = &subscription.topic.name;
+            subscription.is_followed = followed.remove(name);
             if subscription.is_followed {
                 continue;
             } else if let Err(error) = self.player.check_read(name) {
-                ended.push((name.clone(), error));
+                ended.push((name.to_owned(), error));
             } else if !subscription.is_asked_for {
                 let reason = "the topic no longer concerns the player";
-                ended.push((name.clone(), Error::new(Code::NotFound, reason)));
+                ended.push((name.to_owned(), Error::new(Code::NotFound, reason)));
             }
         }
         for (name, error) in ended {
@@ -152,7 +179,7 @@ impl Session {
             let version = versions.remove(&name).unwrap_or_default();
             if let Err(error) = self.add(&name, Request { id: None, version }) {
                 self.end_subscription(&name, error);
-                self.subscriptions.declined.insert(name.into());
+                self.subscriptions.declined.insert(&name);
             }
         }
     }
@@ -170,9 +197,7 @@ impl Session {
         let subscribe = |state: &mut State| state.subscribe(outbox, request);
         let (topic, slot) = self.proxy.topics.join(name, window, reader, is_modest, subscribe)?;
         let is_followed = self.subscriptions.declined.remove(name) || !is_asked_for;
-        let name = topic.name.clone();
-        let subscription = Subscription { topic, slot, is_asked_for, is_followed };
-        self.subscriptions.by_topic.insert(name, subscription);
+        self.subscriptions.insert(Subscription { topic, slot, is_asked_for, is_followed });
         Ok(())
     }
 
@@ -191,7 +216,7 @@ impl Session {
 
     /// Returns the id of its `subscribe` command if that has not been answered.
     fn remove(&mut self, name: &str) -> Option<u32> {
-        let (name, subscription) = self.subscriptions.by_topic.remove_entry(name)?;
+        let subscription = self.subscriptions.take(name)?;
         if subscription.is_followed {
             self.subscriptions.declined.insert(name);
         }
@@ -201,7 +226,7 @@ impl Session {
 
 impl Drop for Subscriptions {
     fn drop(&mut self) {
-        for Subscription { topic, slot, .. } in self.by_topic.values() {
+        for Subscription { topic, slot, .. } in &self.by_topic {
             topic.lock().unsubscribe(*slot);
         }
     }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(super) struct Watches(Vec<Watch>);
+pub(super) struct Watches(Box<[Watch]>);
 
 pub(super) struct Watch {
     pub topic: Arc<Topic>,
@@ -76,13 +76,15 @@ impl Watches {
         player: &dyn Player,
     ) -> Result<(), Error> {
         let wanted = player.watched();
-        self.0.retain(|watch| wanted.iter().any(|name| **name == *watch.topic.name));
+        let mut watches = std::mem::take(&mut self.0).into_vec();
+        watches.retain(|watch| wanted.iter().any(|name| **name == *watch.topic.name));
         for name in wanted {
-            if self.0.iter().all(|watch| *watch.topic.name != *name) {
-                self.0.reserve_exact(1);
-                self.0.push(Watch::begin(proxy, outbox, &name, Reader::Rights, true)?);
+            if watches.iter().all(|watch| *watch.topic.name != *name) {
+                watches.reserve_exact(1);
+                watches.push(Watch::begin(proxy, outbox, &name, Reader::Rights, true)?);
             }
         }
+        self.0 = watches.into();
         Ok(())
     }
 }

@@ -1,15 +1,12 @@
 //! Follows the frames that a client sends, to tell what tungstenite holds of them.
 //!
-//! Its read buffer keeps the size of the largest frame for good, and can be replaced only then.
+//! Its read buffer keeps the size of the largest frame, and can be dropped only between messages.
 
 use std::io::Cursor;
 
 use tokio_tungstenite::tungstenite::protocol::frame::{FrameHeader, coding::OpCode};
 
 use crate::connection::Input;
-
-/// A frame past this size leaves a buffer that is worth replacing.
-const LARGE_FRAME_BYTES: u64 = 2048;
 
 const LONGEST_HEADER: usize = 14;
 
@@ -19,7 +16,7 @@ pub(super) struct Framing {
     header_len: u8,
     payload_left: u64,
     is_inside_message: bool,
-    /// The largest frame since the buffer was replaced, as its header gave it.
+    /// The largest frame, as its header gave it.
     grown_to: u64,
     /// The fragments of the message under way, which are gathered beside the buffer.
     gathered: u64,
@@ -55,15 +52,6 @@ impl Framing {
         // A header that claims more than this has been refused, and nothing set aside for it.
         Input { bytes: bytes.min(u32::MAX.into()) as usize, is_begun }
     }
-
-    /// True once after a large frame, between two messages.
-    pub fn take_chance_to_shrink(&mut self) -> bool {
-        let is_chance = self.grown_to > LARGE_FRAME_BYTES && !self.input().is_begun;
-        if is_chance {
-            self.grown_to = 0;
-        }
-        is_chance
-    }
 }
 
 #[cfg(test)]
@@ -73,7 +61,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_chance_comes_only_at_the_end_of_a_whole_message() {
+    fn a_message_is_under_way_until_its_last_byte() {
         let mut wire = Vec::new();
         for (opcode, is_final, length) in [
             (OpCode::Data(Data::Text), false, 70_000),
@@ -89,11 +77,10 @@ mod tests {
             let mut framing = Framing::default();
             let follow = |bytes| {
                 framing.follow(bytes);
-                framing.take_chance_to_shrink()
+                framing.input().is_begun
             };
-            let chances: Vec<_> = wire.chunks(piece).map(follow).collect();
-            assert_eq!(chances.iter().position(|&chance| chance), Some(chances.len() - 1));
-            assert!(!framing.take_chance_to_shrink());
+            let begun: Vec<_> = wire.chunks(piece).map(follow).collect();
+            assert_eq!(begun.iter().position(|&is_begun| !is_begun), Some(begun.len() - 1));
         }
     }
 }

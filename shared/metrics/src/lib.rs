@@ -16,7 +16,7 @@ use tidings_proto::Code;
 use crate::declare::{Family, Single, metrics};
 pub use crate::{
     budget::Budget,
-    pool::{Charge, Holder, Pool, Reservation},
+    pool::{Charge, Holder, Owner, Pool, Reservation},
     priority::{at_low_priority, behind_tasks, beside_tasks},
     store_call::StoreCall,
     trouble::Trouble,

@@ -8,14 +8,14 @@ use std::{
     cmp::Reverse,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use parking_lot::Mutex;
 use slab::Slab;
 use tokio::time::Instant;
-use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
+use tokio_util::sync::CancellationToken;
 
 use crate::Budget;
 
@@ -36,6 +36,7 @@ pub struct Pool {
     limit: usize,
     used: AtomicUsize,
     reserved: AtomicUsize,
+    reservations: AtomicUsize,
     last_number: AtomicU64,
     holders: Mutex<Slab<Weak<Holder>>>,
     /// When a holder was last evicted. It is locked meanwhile.
@@ -45,12 +46,25 @@ pub struct Pool {
 /// One peer's place in a pool.
 pub struct Holder {
     pool: Arc<Pool>,
-    slot: usize,
+    slot: u32,
     number: u64,
     bytes: AtomicUsize,
     /// What any holder of its kind needs, and does not make it heavy.
-    usual_bytes: AtomicUsize,
-    eviction: CancellationToken,
+    usual_bytes: AtomicU32,
+    listeners: Mutex<Listeners>,
+}
+
+/// Those who are told of a holder's eviction.
+#[derive(Default)]
+struct Listeners {
+    owner: Option<Weak<dyn Owner>>,
+    /// Made when some work first waits for it.
+    eviction: Option<CancellationToken>,
+}
+
+/// For a holder that lasts long, this takes less memory than [`Holder::unless_evicted`].
+pub trait Owner: Send + Sync {
+    fn hear_of_eviction(&self);
 }
 
 /// Bytes that a holder holds until this is dropped.
@@ -72,6 +86,7 @@ impl Pool {
             limit,
             used: AtomicUsize::new(0),
             reserved: AtomicUsize::new(0),
+            reservations: AtomicUsize::new(0),
             last_number: AtomicU64::new(0),
             holders: Mutex::default(),
             evicted_at: Mutex::default(),
@@ -101,12 +116,16 @@ impl Pool {
     pub fn holder(self: &Arc<Self>) -> Arc<Holder> {
         Arc::new_cyclic(|holder| Holder {
             pool: self.clone(),
-            slot: self.holders.lock().insert(holder.clone()),
+            slot: self.holders.lock().insert(holder.clone()) as u32,
             number: self.last_number.fetch_add(1, Relaxed),
             bytes: AtomicUsize::new(0),
-            usual_bytes: AtomicUsize::new(0),
-            eviction: CancellationToken::new(),
+            usual_bytes: AtomicU32::new(0),
+            listeners: Mutex::default(),
         })
+    }
+
+    pub fn reservations(&self) -> usize {
+        self.reservations.load(Relaxed)
     }
 
     pub fn can_reserve(&self, bytes: usize) -> bool {
@@ -115,6 +134,7 @@ impl Pool {
 
     pub fn reserve(self: &Arc<Self>, bytes: usize) -> Option<Reservation> {
         self.can_reserve(bytes).then(|| {
+            self.reservations.fetch_add(1, Relaxed);
             self.reserved.fetch_add(bytes, Relaxed);
             self.used.fetch_add(bytes, Relaxed);
             self.make_room();
@@ -149,7 +169,7 @@ impl Pool {
         let mut weighed: Vec<_> = holders.iter().map(|holder| (holder.bytes(), holder)).collect();
         weighed.retain(|(bytes, _)| *bytes > 0);
         weighed.sort_by_cached_key(|(bytes, holder)| {
-            let weight = bytes.saturating_sub(holder.usual_bytes.load(Relaxed));
+            let weight = bytes.saturating_sub(holder.usual_bytes.load(Relaxed) as usize);
             (Reverse(weight / STEP_BYTES), holder.number)
         });
         let mut evicted = 0;
@@ -180,7 +200,7 @@ impl Holder {
     }
 
     pub fn set_usual_bytes(&self, bytes: usize) {
-        self.usual_bytes.store(bytes, Relaxed);
+        self.usual_bytes.store(bytes.try_into().unwrap_or(u32::MAX), Relaxed);
     }
 
     /// It differs from that of every other holder of the pool.
@@ -192,7 +212,13 @@ impl Holder {
         let count = self.bytes.fetch_or(EVICTED, Relaxed);
         if count & EVICTED == 0 {
             self.pool.used.fetch_sub(count, Relaxed);
-            self.eviction.cancel();
+            let Listeners { owner, eviction } = std::mem::take(&mut *self.listeners.lock());
+            if let Some(eviction) = eviction {
+                eviction.cancel();
+            }
+            if let Some(owner) = owner.and_then(|owner| owner.upgrade()) {
+                owner.hear_of_eviction();
+            }
         }
     }
 
@@ -200,12 +226,18 @@ impl Holder {
         self.bytes.load(Relaxed) & EVICTED != 0
     }
 
-    pub fn evicted(&self) -> WaitForCancellationFuture<'_> {
-        self.eviction.cancelled()
+    /// It is not told of an eviction that has happened already.
+    pub fn set_owner(&self, owner: Weak<dyn Owner>) {
+        self.listeners.lock().owner = Some(owner);
     }
 
     pub async fn unless_evicted<F: Future>(&self, work: F) -> Option<F::Output> {
-        self.eviction.run_until_cancelled(work).await
+        let eviction = self.listeners.lock().eviction.get_or_insert_default().clone();
+        // An eviction that took the lock first has not seen this token.
+        if self.is_evicted() {
+            return None;
+        }
+        eviction.run_until_cancelled(work).await
     }
 }
 
@@ -234,7 +266,7 @@ impl Charge {
 
 impl Drop for Holder {
     fn drop(&mut self) {
-        self.pool.holders.lock().remove(self.slot);
+        self.pool.holders.lock().remove(self.slot as usize);
     }
 }
 
@@ -246,6 +278,7 @@ impl Drop for Charge {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
+        self.pool.reservations.fetch_sub(1, Relaxed);
         self.pool.reserved.fetch_sub(self.bytes, Relaxed);
         self.pool.used.fetch_sub(self.bytes, Relaxed);
     }
@@ -253,6 +286,12 @@ impl Drop for Reservation {
 
 #[cfg(test)]
 mod tests {
+    use std::{
+        future::pending,
+        pin::pin,
+        task::{Context, Poll, Waker},
+    };
+
     use super::*;
 
     const MIB: usize = 1 << 20;
@@ -271,6 +310,17 @@ mod tests {
         assert_eq!(pool.used.load(Relaxed), 6 * MIB);
         drop(charges);
         assert_eq!((pool.used.load(Relaxed), pool.holders.lock().len()), (0, 0));
+    }
+
+    #[test]
+    fn work_ends_at_an_eviction_whether_it_began_before_or_after() {
+        let holder = Pool::new(Budget::Clients, MIB).holder();
+        let cx = &mut Context::from_waker(Waker::noop());
+        let mut before = pin!(holder.unless_evicted(pending::<()>()));
+        assert_eq!(before.as_mut().poll(cx), Poll::Pending);
+        holder.evict();
+        assert_eq!(before.poll(cx), Poll::Ready(None));
+        assert_eq!(pin!(holder.unless_evicted(pending::<()>())).poll(cx), Poll::Ready(None));
     }
 
     #[test]
