@@ -291,3 +291,53 @@ fn wake(mut queue: MutexGuard<'_, Queue>) {
         waker.wake();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use tidings_metrics::{Budget, Pool};
+    use tidings_proto::{Pong, ServerFrame};
+
+    use super::*;
+
+    fn outbox() -> Arc<Outbox> {
+        Outbox::new(Pool::new(Budget::Clients, 1 << 20).holder(), Format::Protobuf, 1 << 20)
+    }
+
+    #[test]
+    fn frames_leave_in_order_and_leave_nothing_behind() {
+        let outbox = outbox();
+        let mut sent = Vec::new();
+        let mut take_one = || {
+            outbox.take(|frame| {
+                let id = ServerFrame::decode(&frame.bytes(Format::Protobuf)[..]).unwrap().id;
+                sent.push(id);
+                if id.is_multiple_of(2) {
+                    Taken::Borrowed
+                } else {
+                    Taken::Copied { wants_more: false }
+                }
+            })
+        };
+        for id in 0..10_u32 {
+            outbox.reply(id, Body::Pong(Pong {}));
+            if id.is_multiple_of(3) {
+                take_one();
+            }
+        }
+        while !matches!(take_one(), Next::Wait) {}
+        assert_eq!(sent, Vec::from_iter(0..10));
+        assert_eq!(outbox.own_bytes(), 0);
+        assert!(outbox.queue.lock().backlog.is_none());
+    }
+
+    #[test]
+    fn an_idle_outbox_keeps_a_close_and_hears_of_an_eviction() {
+        let outbox = outbox();
+        outbox.close(Error::unavailable("stopping"));
+        outbox.take(|_| Taken::Borrowed);
+        assert!(outbox.wake_on_change(Waker::noop()).is_err());
+        outbox.holder.evict();
+        assert!(outbox.take_stir());
+    }
+}

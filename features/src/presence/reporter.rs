@@ -1,7 +1,7 @@
 //! A proxy's side of presence: it counts connections, reports their changes and renews its lease.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -44,6 +44,8 @@ struct Here {
     proxy: Option<u64>,
     serial: u64,
     players: BTreeMap<Arc<str>, Local>,
+    /// Those in use. Most players are in one of a few, which they share.
+    places: BTreeSet<Arc<Place>>,
     unreported: VecDeque<Arc<str>>,
     is_reporting: bool,
     has_reported_since_renewal: bool,
@@ -52,14 +54,14 @@ struct Here {
 #[derive(Default)]
 struct Local {
     /// Each with its number of connections.
-    places: Vec<(Place, usize)>,
+    places: Vec<(Arc<Place>, usize)>,
     is_unreported: bool,
 }
 
 /// One connection. Dropping it is the departure.
 pub(super) struct Visit {
     reporter: Arc<Reporter>,
-    arrived: Option<(Arc<str>, Place)>,
+    arrived: Option<(Arc<str>, Arc<Place>)>,
 }
 
 impl Reporter {
@@ -108,8 +110,31 @@ impl Reporter {
         }
     }
 
-    fn count(&self, player: &Arc<str>, place: &Place, change: fn(usize) -> usize) {
+    fn arrive(&self, player: &Arc<str>, place: Place) -> Arc<Place> {
         let mut here = self.here.lock();
+        let place = here.places.get(&place).cloned().unwrap_or_else(|| Arc::new(place));
+        here.places.insert(place.clone());
+        self.count(&mut here, player, &place, |connections| connections + 1);
+        place
+    }
+
+    fn leave(&self, player: &Arc<str>, place: Arc<Place>) {
+        let mut here = self.here.lock();
+        self.count(&mut here, player, &place, |connections| connections - 1);
+        // Only the set holds it beside this. It is dropped under the lock, so the count is exact.
+        if Arc::strong_count(&place) == 2 {
+            here.places.remove(&*place);
+        }
+        drop(place);
+    }
+
+    fn count(
+        &self,
+        here: &mut Here,
+        player: &Arc<str>,
+        place: &Arc<Place>,
+        change: fn(usize) -> usize,
+    ) {
         let places = &mut here.players.entry(player.clone()).or_default().places;
         let index = places.iter().position(|(held, _)| held == place).unwrap_or_else(|| {
             places.reserve_exact(1);
@@ -148,7 +173,8 @@ impl Here {
         let report = |player: &Arc<str>| {
             let local = self.players.get_mut(player).expect("an unreported player is kept");
             local.is_unreported = false;
-            let places = Vec::from_iter(local.places.iter().take(PLACES).map(|(at, _)| at.clone()));
+            let places =
+                Vec::from_iter(local.places.iter().take(PLACES).map(|(at, _)| Place::clone(at)));
             if places.is_empty() {
                 self.players.remove(player);
             }
@@ -191,15 +217,36 @@ impl Rights for Visit {
         let (None, Some(device)) = (&self.arrived, connection.device()) else { return };
         let player = connection.player().into();
         let place = Place { game: connection.game().into(), device: device.into() };
-        self.reporter.count(&player, &place, |connections| connections + 1);
+        let place = self.reporter.arrive(&player, place);
         self.arrived = Some((player, place));
     }
 }
 
 impl Drop for Visit {
     fn drop(&mut self) {
-        if let Some((player, place)) = &self.arrived {
-            self.reporter.count(player, place, |connections| connections - 1);
+        if let Some((player, place)) = self.arrived.take() {
+            self.reporter.leave(&player, place);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_place_is_shared_until_its_last_visitor_leaves() {
+        let reporter = Reporter::default();
+        let arrive = |player: &str| {
+            let player: Arc<str> = player.into();
+            (reporter.arrive(&player, Place::default()), player)
+        };
+        let visits = ["ann", "ann", "bob"].map(arrive);
+        assert!(Arc::ptr_eq(&visits[0].0, &visits[2].0));
+        for (place, player) in visits {
+            assert_eq!(reporter.here.lock().places.len(), 1);
+            reporter.leave(&player, place);
+        }
+        assert!(reporter.here.lock().places.is_empty());
     }
 }
