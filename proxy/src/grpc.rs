@@ -76,17 +76,14 @@ pub(crate) fn open(
     let charge = exchange.carrier().holder().charge(STRANGER_BYTES);
     let arrival = Box::new(Arrival { from, seat_bytes, charge });
     exchange.become_connection();
-    let mut call = Call {
+    let call = Call {
         exchange,
         inlet: Inlet::new(StreamReader::new(input.boxed()), PREFIX_BYTES, proxy.limits.post_bytes),
         outlet: Outlet::new(Chunks(sender)),
     };
     let carried = proxy.connections.carried.token();
-    let own_proxy = proxy.clone();
-    proxy.connections.tasks.spawn(async move {
-        connection::serve(&own_proxy, &mut call, arrival).await;
-        drop(carried);
-    });
+    let serving = connection::serve(proxy.clone(), call, arrival);
+    proxy.connections.tasks.spawn(serving.map(|()| drop(carried)));
 
     let body = chunks.map(move |chunk| {
         let _ = &while_replying;
