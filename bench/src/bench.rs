@@ -6,15 +6,18 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::RangedU64ValueParser;
 
 use crate::{
     graph::Graph,
     host::Host,
-    peer::{Cluster, KEYSPACE, Kind, Peer, Program, Tidings, open_database},
+    peer::{
+        Bun, Centrifugo, Channels, Cluster, KEYSPACE, Kind, Nats, Peer, Program, Tidings,
+        open_database,
+    },
     report::{Sample, Table},
-    scenario::{overload, wallet_spike},
+    scenario::{game, interfaces, overload, wallet_spike},
 };
 
 pub struct Bench {
@@ -23,10 +26,14 @@ pub struct Bench {
     pub runs: usize,
     /// About how long a run measures.
     pub length: Duration,
+    /// Whether subscribers connect as `BARE`, and not as players.
+    pub is_bare: bool,
     pub charts: PathBuf,
     pub graph: Option<PathBuf>,
     pub sizes: Sizes,
     pub cql: Option<String>,
+    pub game: game::Flags,
+    pub interfaces: interfaces::Flags,
     pub overload: overload::Flags,
     pub wallet_spike: wallet_spike::Flags,
 }
@@ -81,7 +88,8 @@ impl Bench {
     }
 
     pub async fn tidings(&self) -> Result<Tidings> {
-        Tidings::start(&self.host, self.program(Kind::Tidings)?).await
+        let server = Tidings::start(&self.host, self.program(Kind::Tidings)?).await?;
+        Ok(if self.is_bare { server.bare() } else { server })
     }
 
     /// One server on an empty keyspace of the database, or else on the embedded store.
@@ -95,8 +103,12 @@ impl Bench {
     }
 
     pub async fn cluster(&self) -> Result<Cluster<'_>> {
+        self.cluster_with("").await
+    }
+
+    pub async fn cluster_with(&self, toml: &'static str) -> Result<Cluster<'_>> {
         let cql = self.cql.as_ref().context("it needs a database: --cql HOST:PORT")?;
-        Cluster::start(&self.host, self.program(Kind::Tidings)?, cql).await
+        Cluster::start(&self.host, self.program(Kind::Tidings)?, cql, toml).await
     }
 
     pub fn graph(&self) -> Result<Graph> {
@@ -116,8 +128,20 @@ impl Bench {
         Table::new(scenario, setting, self.routers().iter().map(|one| one.kind.name()).collect())
     }
 
+    /// Each peer in its cheapest mode, which stores nothing.
     pub async fn start_router(&self, program: &Program) -> Result<Box<dyn Peer>> {
-        program.start_router(&self.host).await.context(program.kind.name())
+        let (host, path) = (&self.host, &program.path);
+        let start = async {
+            let peer: Box<dyn Peer> = match program.kind {
+                Kind::Tidings => Box::new(self.tidings().await?),
+                Kind::Bun => Box::new(Bun::start(host, path).await?),
+                Kind::Centrifugo => Box::new(Centrifugo::start(host, path, Channels::Plain).await?),
+                Kind::Nats => Box::new(Nats::start(host, path, "").await?),
+                Kind::Valkey => bail!("Valkey has no WebSocket clients"),
+            };
+            anyhow::Ok(peer)
+        };
+        start.await.context(program.kind.name())
     }
 
     /// Each run gets a new server.

@@ -22,7 +22,7 @@ pub fn advantages(verdicts: &[Verdict]) -> String {
     };
     let (top, bottom) = (50.0, 50.0 + ROW_HEIGHT * verdicts.len() as f64);
 
-    let title = "How many times better Tidings is than the best peer";
+    let title = "How many times better Tidings is than the best peer, or than a limit";
     let mut svg = open(title, bottom + 34.0);
     svg += &text(
         16.0,

@@ -1,4 +1,4 @@
-//! Getting the servers' programs.
+//! Getting the servers' programs, and the SDKs' puppets.
 
 use std::{
     path::{Path, PathBuf},
@@ -67,6 +67,44 @@ pub fn valkey(scratch: &Path) -> Result<PathBuf> {
         ensure!(status.success(), "cannot install Valkey");
     }
     Ok(program)
+}
+
+/// The folder of its puppets.
+pub fn typescript() -> Result<PathBuf> {
+    let package = workspace().join("sdk/typescript");
+    if !package.join("node_modules").exists() {
+        build_sdk(&package, "npm ci --no-audit --no-fund")?;
+    }
+    build_sdk(&package, "npm run --silent build")?;
+    Ok(package.join("build/test"))
+}
+
+pub fn dotnet() -> Result<PathBuf> {
+    let projects = workspace().join("sdk/csharp/Dotnet~");
+    build_sdk(&projects, "dotnet build Tests -c Release --disable-build-servers -v quiet")?;
+    Ok(projects.join("artifacts/bin/Tidings.Tests/release/Tidings.Tests.dll"))
+}
+
+pub fn mono() -> Result<PathBuf> {
+    let projects = workspace().join("sdk/csharp/Dotnet~");
+    std::fs::create_dir_all(projects.join("artifacts"))?;
+    let sources = "-recurse:../Runtime/*.cs Tests/*.cs";
+    let build = format!("mcs -optimize -r:System.Net.Http -out:artifacts/Puppet.exe {sources}");
+    build_sdk(&projects, &build)?;
+    Ok(projects.join("artifacts/Puppet.exe"))
+}
+
+fn build_sdk(folder: &Path, command: &str) -> Result<()> {
+    let mut words = command.split(' ');
+    let program = words.next().unwrap_or_default();
+    let status = Command::new(program)
+        .args(words)
+        .current_dir(folder)
+        .stdout(std::io::stderr())
+        .status()
+        .with_context(|| format!("cannot run {program}; install it, or choose with --sdks"))?;
+    ensure!(status.success(), "`{command}` failed");
+    Ok(())
 }
 
 fn with_go(scratch: &Path, peer: &str, file: &str, module: &str, version: &str) -> Result<PathBuf> {

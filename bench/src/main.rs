@@ -1,6 +1,7 @@
 //! Measures Tidings beside its peers. It starts every server itself, on loopback. Linux only.
 
 mod bench;
+mod cassandra;
 mod chart;
 mod graph;
 mod host;
@@ -40,12 +41,15 @@ struct Args {
     /// One short run for each server
     #[arg(long)]
     quick: bool,
-    /// Runs for each server, taken in turns. With `overload` the default is 1
-    #[arg(long, default_value = "3", default_value_ifs([("quick", "true", "1"), ("scenarios", "overload", "1")]))]
+    /// Runs for each server, taken in turns. With `overload` or `game` the default is 1
+    #[arg(long, default_value = "3", default_value_ifs([("quick", "true", "1"), ("scenarios", "overload", "1"), ("scenarios", "game", "1")]))]
     runs: NonZeroUsize,
     /// About how long a run measures, after its warm-up
-    #[arg(long, default_value = "6", default_value_if("quick", "true", "4"), value_parser = at_least(1))]
+    #[arg(long, default_value = "4", default_value_if("quick", "true", "3"), value_parser = at_least(1))]
     seconds: usize,
+    /// Subscribers connect as BARE, without a player's presence and automatic subscriptions
+    #[arg(long)]
+    bare: bool,
     /// Print one JSON object for each figure or, with `compare`, for each that has a target
     #[arg(long)]
     json: bool,
@@ -83,6 +87,10 @@ struct Args {
     #[command(flatten)]
     sizes: Sizes,
     #[command(flatten)]
+    game: scenario::game::Flags,
+    #[command(flatten)]
+    interfaces: scenario::interfaces::Flags,
+    #[command(flatten)]
     overload: scenario::overload::Flags,
     #[command(flatten)]
     wallet_spike: scenario::wallet_spike::Flags,
@@ -105,10 +113,13 @@ async fn main() -> Result<()> {
         programs,
         runs: args.runs.get(),
         length: Duration::from_secs(args.seconds as u64),
+        is_bare: args.bare,
         charts: args.charts.unwrap_or(scratch),
         graph: args.graph.or(usual_graph.exists().then_some(usual_graph)),
         sizes: args.sizes,
         cql: args.cql,
+        game: args.game,
+        interfaces: args.interfaces,
         overload: args.overload,
         wallet_spike: args.wallet_spike,
     };

@@ -14,20 +14,21 @@ mod valkey;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use async_trait::async_trait;
 use tokio_tungstenite::tungstenite::Bytes;
 
-use self::{bun::Bun, nats::Nats};
 pub use self::{
+    bun::Bun,
     centrifugo::{Centrifugo, Channels},
     cluster::{Cluster, KEYSPACE, drop_keyspace, open_database},
     jetstream::{JetStream, StreamWriter},
+    nats::Nats,
     send_loop::SendLoop,
     tidings::{Tidings, http_agent},
     valkey::{Pipeline, Valkey},
 };
-use crate::{host::Host, load::Post};
+use crate::load::Post;
 
 /// A running server.
 #[async_trait]
@@ -107,19 +108,5 @@ impl Kind {
             Self::Nats => "NATS",
             Self::Valkey => "Valkey",
         }
-    }
-}
-
-impl Program {
-    /// Each peer in its cheapest mode, which stores nothing.
-    pub async fn start_router(&self, host: &Host) -> Result<Box<dyn Peer>> {
-        let path = &self.path;
-        Ok(match self.kind {
-            Kind::Tidings => Box::new(Tidings::start(host, path).await?),
-            Kind::Bun => Box::new(Bun::start(host, path).await?),
-            Kind::Centrifugo => Box::new(Centrifugo::start(host, path, Channels::Plain).await?),
-            Kind::Nats => Box::new(Nats::start(host, path, "").await?),
-            Kind::Valkey => bail!("Valkey has no WebSocket clients"),
-        })
     }
 }

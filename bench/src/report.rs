@@ -22,6 +22,8 @@ pub struct Metric {
 pub enum Role {
     /// The advantage that the first subject is to have over the best other.
     Target(f64),
+    /// The most that the first subject's figure is to be, whatever the others have.
+    AtMost(f64),
     Compared,
     /// It shows whether the run was sound.
     Context,
@@ -41,7 +43,8 @@ pub struct Table {
 pub struct Verdict {
     pub scenario: &'static str,
     pub metric: &'static str,
-    pub rival: &'static str,
+    /// A subject, or a limit.
+    pub rival: String,
     pub advantage: f64,
     pub target: f64,
 }
@@ -76,7 +79,11 @@ impl Metric {
     }
 
     fn target(self) -> Option<f64> {
-        if let Role::Target(target) = self.role { Some(target) } else { None }
+        match self.role {
+            Role::Target(target) => Some(target),
+            Role::AtMost(_) => Some(1.0),
+            Role::Compared | Role::Context => None,
+        }
     }
 }
 
@@ -124,15 +131,18 @@ impl Table {
         }
     }
 
-    /// The best other subject, and the ratio of medians by which the first is ahead of it.
-    fn advantage(&self, metric: Metric, runs: &[Vec<f64>]) -> Option<(&'static str, f64)> {
+    /// The limit or the best other subject, and the ratio of medians by which the first is ahead of it.
+    fn advantage(&self, metric: Metric, runs: &[Vec<f64>]) -> Option<(String, f64)> {
         let first = runs.first().filter(|first| !first.is_empty())?;
+        if let Role::AtMost(limit) = metric.role {
+            return Some((format!("{limit} {}", metric.unit), limit / Summary::of(first).median));
+        }
         let over = |other: &Vec<f64>| {
             let ratio = Summary::of(other).median / Summary::of(first).median;
             if metric.is_more_better { ratio.recip() } else { ratio }
         };
         let others = self.subjects.iter().copied().zip(runs).filter(|(_, runs)| !runs.is_empty());
-        let others = others.skip(1).map(|(name, other)| (name, over(other)));
+        let others = others.skip(1).map(|(name, other)| (name.to_owned(), over(other)));
         others.min_by(|a, b| a.1.total_cmp(&b.1)).filter(|_| metric.role != Role::Context)
     }
 
@@ -161,9 +171,9 @@ impl Table {
         let verdict = match (self.advantage(metric, runs), metric.target()) {
             (None, _) => String::new(),
             (Some((_, advantage)), None) => format!("{advantage:.2}"),
-            (Some((_, advantage)), Some(target)) => {
+            (Some((rival, advantage)), Some(target)) => {
                 let word = if advantage >= target { "meets" } else { "MISSES" };
-                format!("{advantage:.2}, {word} {target:.2}")
+                format!("{advantage:.2} over {rival}, {word} {target:.2}")
             }
         };
         format!("{label:46}{}{verdict}", String::from_iter(runs.iter().map(column)))
@@ -199,7 +209,17 @@ mod tests {
             }
         }
         let verdicts = Vec::from_iter(table.verdicts().map(|found| (found.rival, found.advantage)));
-        assert_eq!(verdicts, [("small", 0.5), ("large", 0.25)]);
+        assert_eq!(verdicts, [("small".into(), 0.5), ("large".into(), 0.25)]);
+    }
+
+    #[test]
+    fn a_limit_takes_the_place_of_the_rivals() {
+        let mut table = Table::new("s", String::new(), vec!["ours", "other"]);
+        let metric = Metric::new("m", "KiB", Role::AtMost(6.0));
+        table.add(0, metric.of(12.0));
+        table.add(1, metric.of(100.0));
+        let found = table.verdicts().next().unwrap();
+        assert_eq!((&*found.rival, found.advantage, found.target), ("6 KiB", 0.5, 1.0));
     }
 
     #[test]

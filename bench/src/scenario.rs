@@ -10,8 +10,10 @@ mod crowd;
 mod failover;
 mod first_subscribe;
 mod friends;
+pub mod game;
 mod growth;
 mod hot_wallet;
+pub mod interfaces;
 mod latency;
 mod memory;
 mod operations;
@@ -41,16 +43,16 @@ use crate::{
 };
 
 /// How long a server may take to answer.
-const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Scenario {
-    /// The next eight, and their charts
+    /// The next nine, and the chart of their targets
     Compare,
-    /// CPU and latency with paced posts over many topics
-    Spread,
-    /// The greatest such load with p99 under 50 ms
-    Latency,
+    /// CPU, a lone post's latency and memory with nothing gathered, beside Bun, NATS and a send loop
+    BesideBun,
+    /// Memory for each topic that has one subscriber
+    TopicMemory,
     /// CPU for one topic with many subscribers, with 1, 16 and 256 posts in flight
     Broadcast,
     /// Memory for each connection, with 1 and with 50 subscriptions
@@ -63,14 +65,16 @@ pub enum Scenario {
     Write,
     /// The greatest rate of debits from one wallet
     Wallet,
-    /// CPU, a lone post's latency and memory with nothing gathered, beside Bun, NATS and a send loop
-    BesideBun,
-    /// Memory for each topic that has one subscriber
-    TopicMemory,
-    /// `write` on ten times the cells
-    WriteLarge,
     /// `wallet` with one debit in each request
     WalletSingles,
+    /// CPU and latency with paced posts over many topics
+    Spread,
+    /// The greatest such load with p99 under 50 ms
+    Latency,
+    /// Each feature through each interface, on a small and a large input
+    Interfaces,
+    /// `write` on ten times the cells
+    WriteLarge,
     /// The greatest rate of transfers between wallets (with --cql, on the database too)
     Transfers,
     /// What the change feed takes off `write` (with --cql, on the database too)
@@ -107,6 +111,8 @@ pub enum Scenario {
     Churn,
     /// The database operations of each kind of call, and the greatest rate of chat (needs --cql)
     Operations,
+    /// A whole game on a cluster, and what a million players would take (needs --cql)
+    Game,
 }
 
 impl Scenario {
@@ -114,7 +120,17 @@ impl Scenario {
         use Scenario::*;
         match self {
             Compare => {
-                vec![Spread, Latency, Broadcast, Memory, Subscribe, Reconnect, Write, Wallet]
+                vec![
+                    BesideBun,
+                    TopicMemory,
+                    Broadcast,
+                    Memory,
+                    Subscribe,
+                    Reconnect,
+                    Write,
+                    Wallet,
+                    WalletSingles,
+                ]
             }
             one => vec![one],
         }
@@ -172,6 +188,8 @@ impl Scenario {
             Self::Revocation => revocation::run(bench).await,
             Self::Churn => churn::run(bench).await,
             Self::Operations => operations::run(bench).await,
+            Self::Game => return game::run(bench).await.context(name),
+            Self::Interfaces => return interfaces::run(bench).await.context(name),
         };
         Ok(vec![table.context(name)?])
     }

@@ -53,6 +53,7 @@ struct Launcher<'a> {
     program: &'a Path,
     credentials: Credentials,
     store: String,
+    toml: &'a str,
 }
 
 struct Noticing {
@@ -61,10 +62,16 @@ struct Noticing {
 }
 
 impl<'a> Cluster<'a> {
-    pub async fn start(host: &'a Host, program: &'a Path, cql: &str) -> Result<Self> {
+    /// Every process gets the settings in `toml`.
+    pub async fn start(
+        host: &'a Host,
+        program: &'a Path,
+        cql: &str,
+        toml: &'a str,
+    ) -> Result<Self> {
         let database = open_database(cql).await?;
         let store = format!("cql://{cql}/{KEYSPACE}");
-        let launcher = Launcher { host, program, credentials: Credentials::random(), store };
+        let launcher = Launcher { host, program, credentials: Credentials::random(), store, toml };
         let mut routers = Vec::new();
         for _ in 0..3 {
             let address = free_addresses()?[0].to_string();
@@ -87,6 +94,14 @@ impl<'a> Cluster<'a> {
 
     pub fn backend(&self) -> &Backend {
         self.api.backend()
+    }
+
+    pub fn api(&self) -> &Tidings {
+        &self.api
+    }
+
+    pub fn routers(&self) -> impl Iterator<Item = &Tidings> {
+        self.routers.iter().map(|(_, router)| router)
     }
 
     pub fn proxies(&self) -> &[Tidings; 2] {
@@ -157,7 +172,10 @@ impl Launcher<'_> {
     }
 
     async fn start(&self, args: &[&str]) -> Result<Tidings> {
-        Tidings::launch(self.host, self.program, &self.credentials, args, "").await
+        // Its subscribers follow only a plan's topics, so that notices can be counted against it.
+        Ok(Tidings::launch(self.host, self.program, &self.credentials, args, self.toml)
+            .await?
+            .bare())
     }
 }
 

@@ -7,9 +7,8 @@ use std::{fs, net::SocketAddr, path::Path, process::Command as Program, time::Du
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jsonwebtoken::{EncodingKey, Header};
-use serde_json::json;
+use serde_json::{Value, json};
 use tidings_client::{Backend, Event, Publisher, Receipt, Trust};
-use tidings_proto::connect::Mode;
 
 use self::speaker::Client;
 use super::{Peer, Poster, Speaker, requests::Requests};
@@ -17,6 +16,7 @@ use crate::{
     host::{Host, free_addresses, is_listening},
     load::Post,
     process::Process,
+    scenario::PATIENCE,
 };
 
 const TLS: &str = "tls.generate = true";
@@ -31,8 +31,7 @@ pub struct Tidings {
     signing_key: EncodingKey,
     /// Of its own certificate, if it has one.
     trust: Option<Trust>,
-    /// How its subscribers connect.
-    mode: Mode,
+    is_bare: bool,
 }
 
 /// The API key and the token secret.
@@ -123,21 +122,21 @@ impl Tidings {
             clients,
             backend: backend()?,
             trust: trust().ok(),
-            mode: Mode::Bare,
+            is_bare: false,
             backend_port: (api, api_key),
             signing_key: EncodingKey::from_secret(secret.as_bytes())?,
         })
     }
 
-    /// Its subscribers will have presence and automatic subscriptions, as a game's do.
-    pub fn for_players(self) -> Self {
-        Self { mode: Mode::Automatic, ..self }
+    /// Its subscribers will have no presence and no automatic subscriptions, unlike a game's.
+    pub fn bare(self) -> Self {
+        Self { is_bare: true, ..self }
     }
 
     pub fn metrics(&self) -> Result<String> {
         let (api, key) = self.backend_port();
         let request = http_agent().get(format!("http://{api}/metrics"));
-        let request = request.config().timeout_global(Some(Duration::from_secs(30))).build();
+        let request = request.config().timeout_global(Some(PATIENCE)).build();
         let mut answer = request.header("Authorization", format!("Bearer {key}")).call()?;
         Ok(answer.body_mut().read_to_string()?)
     }
@@ -178,8 +177,12 @@ impl Tidings {
     }
 
     pub fn token_with(&self, player: &str, read: &[&str]) -> Result<String> {
-        let exp = jsonwebtoken::get_current_timestamp() + 24 * 3600;
-        let claims = json!({ "sub": player, "exp": exp, "read": read });
+        self.sign(json!({ "sub": player, "read": read }))
+    }
+
+    /// A token with these claims, for a day.
+    pub fn sign(&self, mut claims: Value) -> Result<String> {
+        claims["exp"] = (jsonwebtoken::get_current_timestamp() + 24 * 3600).into();
         Ok(jsonwebtoken::encode(&Header::default(), &claims, &self.signing_key)?)
     }
 }
@@ -201,7 +204,7 @@ impl Peer for Tidings {
     }
 
     fn speaker(&self, id: usize, topics: Vec<String>) -> Result<Box<dyn Speaker>> {
-        Ok(Box::new(Client::new(self.token(id)?, self.mode, topics)))
+        Ok(Box::new(Client::new(self.token(id)?, self.is_bare, topics)))
     }
 
     async fn poster(&self) -> Result<Box<dyn Poster>> {

@@ -12,11 +12,11 @@ use crate::{
 /// More than are ever in flight, so that no post can be merged into a later one.
 const KEYS: usize = 512;
 
-/// The posts in flight, those sent for each second that a run is to last, and the figures' names.
-const CASES: [(usize, usize, [&str; 2]); 3] = [
-    (1, 30, ["1 in flight", "1 in flight, by the clock"]),
-    (16, 320, ["16 in flight", "16 in flight, by the clock"]),
-    (256, 1280, ["256 in flight", "256 in flight, by the clock"]),
+/// The posts in flight, those sent for each second that a run is to last, and the figures.
+const CASES: [(usize, usize, Role, [&str; 2]); 3] = [
+    (1, 30, Role::Compared, ["1 in flight", "1 in flight, by the clock"]),
+    (16, 320, Role::Target(2.0), ["16 in flight", "16 in flight, by the clock"]),
+    (256, 1280, Role::Target(2.0), ["256 in flight", "256 in flight, by the clock"]),
 ];
 
 pub async fn run(bench: &Bench) -> Result<Table> {
@@ -26,13 +26,13 @@ pub async fn run(bench: &Bench) -> Result<Table> {
     let measure = async |peer: &dyn Peer| {
         let (mut load, mut samples) = (Load::subscribed(peer, &plan).await?, Vec::new());
         load.idle(spread::SETTLE).await?;
-        for (in_flight, each_second, [by_cpu, by_clock]) in CASES {
+        for (in_flight, each_second, role, [by_cpu, by_clock]) in CASES {
             let posts = each_second * bench.length.as_secs() as usize;
             load.post(peer, stage(in_flight, posts / 8)).await?;
             let outcome = load.post(peer, stage(in_flight, posts)).await?;
             ensure!(outcome.merged == 0, "posts were merged");
             let thousands = outcome.latency.len() as f64 / 1e3;
-            let by_cpu = Metric::rate(by_cpu, "thousands a CPU second", Role::Target(2.0));
+            let by_cpu = Metric::rate(by_cpu, "thousands a CPU second", role);
             let by_clock = Metric::rate(by_clock, "thousands/s", Role::Compared);
             samples.push(by_cpu.of(thousands / outcome.server_cpu.as_secs_f64()));
             samples.push(by_clock.of(thousands / outcome.elapsed.as_secs_f64()));

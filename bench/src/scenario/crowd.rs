@@ -1,6 +1,6 @@
 //! A friend graph connects at once, and each player loads the state of each friend.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Instant};
+use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed, time::Instant};
 
 use anyhow::Result;
 
@@ -18,6 +18,9 @@ const KEYS: usize = 3;
 /// One topic in this many gets a post while the players are away.
 const CHANGED_ONE_IN: usize = 100;
 
+/// One player in this many takes part in `reconnect`. A player's bytes do not depend on the others.
+const RETURNING_ONE_IN: usize = 5;
+
 const RATE: Metric = Metric::rate("subscriptions", "thousands/s", Role::Target(2.0));
 const CPU: Metric = Metric::new("CPU a subscription", "µs", Role::Compared);
 const GENERATOR_BUSY: Metric = Metric::new("generator busy", "%", Role::Context);
@@ -28,7 +31,7 @@ const RECEIVED: Metric = Metric::new("bytes to clients", "a subscription", Role:
 const TIME: Metric = Metric::new("until all are up to date", "s", Role::Context);
 
 pub async fn subscribe(bench: &Bench) -> Result<Table> {
-    let (plan, mut table) = plan(bench, "subscribe")?;
+    let (plan, mut table) = plan(bench, "subscribe", 1)?;
     for subject in bench.turns(2) {
         let samples = if subject == 0 {
             time_first_visit(&bench.tidings().await?, &plan).await?
@@ -43,7 +46,7 @@ pub async fn subscribe(bench: &Bench) -> Result<Table> {
 }
 
 pub async fn reconnect(bench: &Bench) -> Result<Table> {
-    let ((plan, mut table), host) = (plan(bench, "reconnect")?, &bench.host);
+    let ((plan, mut table), host) = (plan(bench, "reconnect", RETURNING_ONE_IN)?, &bench.host);
     for subject in bench.turns(2) {
         let samples = if subject == 0 {
             let restart = async |server: &mut Tidings| server.restart(host).await;
@@ -61,10 +64,16 @@ pub async fn reconnect(bench: &Bench) -> Result<Table> {
     Ok(table)
 }
 
-fn plan(bench: &Bench, scenario: &'static str) -> Result<(Plan, Table)> {
+/// Players are picked evenly by their number of friends, and connect in the graph's order.
+fn plan(bench: &Bench, scenario: &'static str, one_in: usize) -> Result<(Plan, Table)> {
     let graph = bench.graph()?;
-    let table = Table::new(scenario, graph.describe(), vec!["Tidings", "Centrifugo"]);
-    Ok((Plan { keys: KEYS, ..Plan::of(graph.friends.len(), graph.friends) }, table))
+    let mut players = Vec::from_iter(0..graph.friends.len());
+    players.sort_by_key(|&player| graph.friends[player].len());
+    let picked = BTreeSet::from_iter(players.into_iter().skip(one_in / 2).step_by(one_in));
+    let setting = format!("{}; {} connect", graph.describe(), picked.len());
+    let follows = picked.into_iter().map(|player| graph.friends[player].clone()).collect();
+    let table = Table::new(scenario, setting, vec!["Tidings", "Centrifugo"]);
+    Ok((Plan { keys: KEYS, ..Plan::of(graph.friends.len(), follows) }, table))
 }
 
 async fn fill(peer: &dyn Peer, plan: &Plan) -> Result<Load> {

@@ -21,13 +21,16 @@ const FIRST_LOAD: f64 = 15_000.0;
 const RISE: f64 = 1.12;
 const MOST_STEPS: i32 = 32;
 
+/// While both cores are under half busy, the load rises by so many steps at once.
+const STRIDE: i32 = 3;
+
 const STEP: Duration = Duration::from_millis(1500);
 const STEP_WARM_UP: Duration = Duration::from_millis(100);
 
 /// It ends once one load has failed this often, so that one hiccup of the machine does not end it.
 const TRIES: usize = 3;
 
-const HELD: Metric = Metric::rate("load held", "deliveries/s", Role::Target(2.0));
+const HELD: Metric = Metric::rate("load held", "deliveries/s", Role::Compared);
 const SERVER_BUSY: Metric = Metric::new("server busy there", "%", Role::Context);
 const GENERATOR_BUSY: Metric = Metric::new("generator busy there", "%", Role::Context);
 
@@ -69,7 +72,8 @@ async fn climb(peer: &dyn Peer, plan: &Plan) -> Result<Vec<(usize, Outcome)>> {
     let mut load = Load::subscribed(peer, plan).await?;
     load.idle(spread::SETTLE + spread::WARM_UP).await?;
     let mut steps = Vec::new();
-    for step in 0..MOST_STEPS {
+    let mut step = 0;
+    while step < MOST_STEPS {
         let posts = (FIRST_LOAD * RISE.powi(step)) as usize * plan.topics / plan.follows.len();
         let stage = Stage::paced(posts, STEP_WARM_UP, STEP);
         let mut outcome = load.post(peer, stage).await?;
@@ -79,6 +83,7 @@ async fn climb(peer: &dyn Peer, plan: &Plan) -> Result<Vec<(usize, Outcome)>> {
             }
         }
         let is_last = !is_held(&outcome);
+        step += if outcome.busy().iter().all(|&busy| busy < 50.0) { STRIDE } else { 1 };
         steps.push((posts * plan.follows.len() / plan.topics, outcome));
         if is_last {
             return Ok(steps);

@@ -13,6 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Bench, PATIENCE, wallet::new_id};
 use crate::{
+    cassandra::Counts,
     load::callers::{Caller, saturate},
     peer::{KEYSPACE, Peer, Tidings, drop_keyspace, open_database},
     report::{Metric, Role, Table},
@@ -32,9 +33,6 @@ const SETTLING_TIME: Duration = Duration::from_secs(35);
 
 /// A multiple of the periods of what an idle server does.
 const IDLE_TIME: Duration = Duration::from_secs(20);
-
-/// Only conditional writes change it.
-const CONDITIONAL_TABLE: &str = "journals";
 
 #[derive(Clone, Copy)]
 enum Call {
@@ -61,12 +59,6 @@ struct Actor<'a> {
     clients: Vec<Client>,
 }
 
-#[derive(Clone, Copy, Default)]
-struct Counts {
-    all: f64,
-    conditional: f64,
-}
-
 pub async fn run(bench: &Bench) -> Result<Table> {
     let cql = bench.cql.as_ref().context("it needs a database: --cql HOST:PORT")?;
     let database = open_database(cql).await?;
@@ -88,7 +80,7 @@ pub async fn run(bench: &Bench) -> Result<Table> {
         Ok(())
     };
     let (idle, idle_time) = count(&database, idle).await?;
-    note("idle", "1/s", idle.all / idle_time);
+    note("idle", "1/s", idle.all() / idle_time);
     for (call, name, conditional_name) in COUNTED {
         actors[0].call = call;
         let calls = async {
@@ -100,8 +92,8 @@ pub async fn run(bench: &Bench) -> Result<Table> {
         };
         let (busy, time) = count(&database, calls).await?;
         let each = |busy: f64, idle: f64| (busy - idle * time / idle_time) / CALLS as f64;
-        note(name, "operations", each(busy.all, idle.all));
-        note(conditional_name, "writes", each(busy.conditional, idle.conditional));
+        note(name, "operations", each(busy.all(), idle.all()));
+        note(conditional_name, "writes", each(busy.conditional_writes, idle.conditional_writes));
     }
 
     // Run zero warms up the database.
@@ -204,29 +196,8 @@ async fn count(
     database: &Session,
     work: impl Future<Output = Result<()>>,
 ) -> Result<(Counts, f64)> {
-    let before = counts(database).await?;
+    let before = Counts::of(database).await?;
     let start = Instant::now();
     work.await?;
-    let after = counts(database).await?;
-    let rise =
-        Counts { all: after.all - before.all, conditional: after.conditional - before.conditional };
-    Ok((rise, start.elapsed().as_secs_f64()))
-}
-
-async fn counts(database: &Session) -> Result<Counts> {
-    let mut counts = Counts::default();
-    for (view, is_of_writes) in [("local_read_latency", false), ("local_write_latency", true)] {
-        let cql = format!("SELECT keyspace_name, table_name, count FROM system_views.{view}");
-        let rows = database.query_unpaged(cql, ()).await.context("it needs Cassandra's views")?;
-        for row in rows.into_rows_result()?.rows::<(&str, &str, i64)>()? {
-            let (keyspace, table, count) = row?;
-            if keyspace == KEYSPACE {
-                counts.all += count as f64;
-                if is_of_writes && table == CONDITIONAL_TABLE {
-                    counts.conditional += count as f64;
-                }
-            }
-        }
-    }
-    Ok(counts)
+    Ok((Counts::of(database).await?.since(before), start.elapsed().as_secs_f64()))
 }

@@ -15,7 +15,7 @@ use crate::{
 pub const SETTLE: Duration = Duration::from_secs(2);
 pub const WARM_UP: Duration = Duration::from_secs(1);
 
-const CPU: Metric = Metric::new("CPU a delivery", "µs", Role::Target(2.0));
+const CPU: Metric = Metric::new("CPU a delivery", "µs", Role::Compared);
 const P50: Metric = Metric::new("latency p50", "ms", Role::Compared);
 const P99: Metric = Metric::new("latency p99", "ms", Role::Compared);
 const MERGED: Metric = Metric::new("deliveries merged away", "count", Role::Context);

@@ -14,7 +14,7 @@ const CONNECTIONS: usize = 1000;
 const SUBSCRIPTIONS: usize = 100;
 const TOPICS: usize = CONNECTIONS * SUBSCRIPTIONS;
 
-const MEMORY: Metric = Metric::new("an unshared topic", "KiB", Role::Context);
+const MEMORY: Metric = Metric::new("an unshared topic", "KiB", Role::AtMost(0.8));
 
 pub async fn run(bench: &Bench) -> Result<Table> {
     let mut table = Table::new("topic-memory", format!("{TOPICS} topics"), vec!["Tidings"]);

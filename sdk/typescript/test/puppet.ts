@@ -17,6 +17,7 @@ import {
 interface Args extends GroupOptions {
   url: string;
   bare?: boolean;
+  timed?: boolean;
   device?: string;
   token?: string;
   login?: DeviceLogin;
@@ -44,8 +45,9 @@ for await (const line of createInterface({ input: process.stdin })) {
     call: string;
     args?: AllArgs;
   };
+  const began = performance.now();
   perform(call, args ?? ({} as AllArgs)).then(
-    (ok) => say({ id, ok }),
+    (ok) => say({ id, ok, micros: Math.round((performance.now() - began) * 1000) }),
     (error: unknown) => {
       if (!(error instanceof TidingsError)) throw error;
       const maybeStored = error instanceof PostError ? error.maybeStored : undefined;
@@ -61,13 +63,14 @@ async function perform(call: string, args: AllArgs): Promise<unknown> {
   return await pick(calls(client, args), call);
 }
 
-function connect({ url, token, login, bare, device }: Args): Client {
+function connect({ url, token, login, bare, device, timed }: Args): Client {
   const ask = () => {
     say({ event: "needToken" });
     return new Promise<string>((resolve) => (giveToken = resolve));
   };
   const options = { bare, device, firstBackoffMs: 20, longestBackoffMs: 200, batchMs: 50 };
   const client = new Client(url, token ?? (login ? deviceLogin(login) : ask), options);
+  if (timed) return client;
   for (const event of ["connected", "changed", "hole", "stale", "fresh"] as const) {
     client.on(event, (fields) => say({ event, ...fields }));
   }
