@@ -192,7 +192,9 @@ impl Summary {
     fn text(&self) -> String {
         let Self { median, min, max } = self;
         let digits = [100.0, 10.0, 1.0].iter().filter(|&&bound| *median < bound).count();
-        format!("{median:.digits$} ({min:.digits$}-{max:.digits$})")
+        let spread =
+            if min < max { format!(" ({min:.digits$}-{max:.digits$})") } else { String::new() };
+        format!("{median:.digits$}{spread}")
     }
 }
 

@@ -32,7 +32,7 @@ const TIME: Metric = Metric::new("until all are up to date", "s", Role::Context)
 
 pub async fn subscribe(bench: &Bench) -> Result<Table> {
     let (plan, mut table) = plan(bench, "subscribe", 1)?;
-    for subject in bench.turns(2) {
+    for subject in bench.turns(1 + bench.among_peers(&[Kind::Centrifugo]).len()) {
         let samples = if subject == 0 {
             time_first_visit(&bench.tidings().await?, &plan).await?
         } else {
@@ -47,7 +47,7 @@ pub async fn subscribe(bench: &Bench) -> Result<Table> {
 
 pub async fn reconnect(bench: &Bench) -> Result<Table> {
     let ((plan, mut table), host) = (plan(bench, "reconnect", RETURNING_ONE_IN)?, &bench.host);
-    for subject in bench.turns(2) {
+    for subject in bench.turns(1 + bench.among_peers(&[Kind::Centrifugo]).len()) {
         let samples = if subject == 0 {
             let restart = async |server: &mut Tidings| server.restart(host).await;
             count_second_visit(bench.tidings().await?, restart, &plan).await?

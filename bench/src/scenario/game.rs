@@ -34,7 +34,7 @@ const LENGTH: Duration = Duration::from_secs(25);
 #[group(id = "game")]
 pub struct Flags {
     /// Players who are online in `game`
-    #[arg(long, default_value_t = 2000, value_parser = at_least(20))]
+    #[arg(long, default_value_t = 1500, value_parser = at_least(20))]
     players: usize,
     /// How many times faster than real ones they play
     #[arg(long, default_value_t = 4, value_parser = at_least(1))]

@@ -6,7 +6,10 @@ mod player;
 mod puppet;
 mod works;
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, ensure};
 use async_trait::async_trait;
@@ -108,12 +111,9 @@ pub async fn run(bench: &Bench) -> Result<Vec<Table>> {
     let mut http = Http::new(&server)?;
     for work in WORKS.iter().filter(|work| is_wanted(work.name)) {
         eprintln!("{}", work.name);
-        for (column, (name, interface)) in columns.iter_mut().enumerate() {
-            let Some(call) = interface.call_for(work) else { continue };
-            match measure(bench, &mut http, &mut **interface, call, work).await {
-                Ok(times) => tables.add(column, work.name, work.large, &times),
-                Err(error) => tables.large.faults.push(format!("{}, {name}: {error:#}", work.name)),
-            }
+        let all = measure(bench, &mut http, &mut columns, work).await.context(work.name)?;
+        for (column, times) in all {
+            tables.add(column, work.name, work.large, &times);
         }
     }
     if is_wanted("back up and restore") {
@@ -143,25 +143,30 @@ async fn columns(bench: &Bench, server: &Tidings) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
+/// The interfaces take turns, so that a flush of the store falls on one run of each at most.
 async fn measure(
     bench: &Bench,
     http: &mut Http,
-    interface: &mut dyn Interface,
-    call: &str,
+    columns: &mut [Column],
     work: &Work,
-) -> Result<Times> {
-    let mut times = Times::default();
+) -> Result<BTreeMap<usize, Times>> {
+    let mut all = BTreeMap::<_, Times>::new();
     // Run zero warms up connections and compilers.
     for run in 0..=bench.runs {
-        for (items, times) in sizes(work.large).into_iter().zip(&mut times) {
-            let name = new_id()[..12].to_owned();
-            let player = if interface.is_player() { String::new() } else { name.clone() };
-            let input = Input { name, player, items };
-            let time = timeout(PATIENCE, once(http, interface, call, work, &input)).await??;
-            times.extend((run > 0).then_some(time.as_secs_f64() * 1e3));
+        for (column, (label, interface)) in columns.iter_mut().enumerate() {
+            let Some(call) = interface.call_for(work) else { continue };
+            for (items, times) in sizes(work.large).into_iter().zip(all.entry(column).or_default())
+            {
+                let name = new_id()[..12].to_owned();
+                let player = if interface.is_player() { String::new() } else { name.clone() };
+                let input = Input { name, player, items };
+                let time = timeout(PATIENCE, once(http, &mut **interface, call, work, &input));
+                let time = time.await.context(*label)?.context(*label)?;
+                times.extend((run > 0).then_some(time.as_secs_f64() * 1e3));
+            }
         }
     }
-    Ok(times)
+    Ok(all)
 }
 
 async fn once(

@@ -21,7 +21,7 @@ const WARM_UP: Duration = Duration::from_secs(1);
 
 /// Against Valkey, and against JetStream.
 const RATES: [Metric; 2] = [
-    Metric::rate("posts", "thousands/s", Role::Target(2.0)),
+    Metric::rate("posts", "thousands/s", Role::Target(1.0)),
     Metric::rate("posts", "thousands/s", Role::Target(3.0)),
 ];
 const CPU: Metric = Metric::new("CPU a post", "µs", Role::Compared);

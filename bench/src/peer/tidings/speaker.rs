@@ -60,12 +60,13 @@ impl Client {
     fn ask_for(&mut self, copies: Vec<(String, String)>) -> Vec<Bytes> {
         let (mut frames, mut topics) = (Vec::new(), Vec::new());
         for (topic, version) in copies {
-            if let Some(copy) = self.automatic.get_mut(&topic) {
+            let held = Subscribe { topic, version };
+            if let Some(copy) = self.automatic.get_mut(&held.topic) {
                 copy.owed = None;
-                topics.push(Subscribe { topic, version });
+                topics.push(held);
             } else {
-                self.awaited += usize::from(version.is_empty());
-                frames.push(self.frame(Command::Subscribe(Subscribe { topic, version })));
+                self.awaited += usize::from(held.version.is_empty());
+                frames.push(self.frame(Command::Subscribe(held)));
             }
         }
         if self.connect.mode() == Mode::Deferred {

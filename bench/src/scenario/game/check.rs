@@ -10,8 +10,8 @@ use tidings_client::{Client, RankingRequest};
 use tokio::time::sleep;
 
 use super::{
-    play::{ACTIVITY, Game},
-    world::{BOARD, CURRENCY, PROFILE, Player, World},
+    play::Game,
+    world::{ACTIVITY, BOARD, CURRENCY, PROFILE, Player, World},
 };
 use crate::scenario::PATIENCE;
 
@@ -51,7 +51,7 @@ fn copies(world: &World, player: usize, client: &Client, online: &HashSet<&str>)
     let presence = |id: &str| client.topic(&format!("player:{id}")).context("lacks a friend");
     for Player { id, expected, .. } in world.neighbours(player) {
         let copy = presence(id)?;
-        let is_current = copy.value(ACTIVITY, ACTIVITY) == expected.lock().activity.as_deref();
+        let is_current = copy.value(ACTIVITY, ACTIVITY) == Some(expected.lock().activity.as_str());
         ensure!(is_current, "lacks the last post of {id}");
         let is_online = copy.value("status", "online") == Some("true");
         ensure!(is_online == online.contains(&**id), "has the wrong status for {id}");

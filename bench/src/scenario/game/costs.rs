@@ -25,6 +25,7 @@ pub struct Reading {
     replicas: f64,
     replica_bytes: f64,
     replica_updates: f64,
+    entity_bytes: f64,
 }
 
 /// By all the processes of a role.
@@ -39,9 +40,6 @@ impl Reading {
         let sum = |read: &dyn Fn(&Tidings) -> Result<f64>| {
             cluster.proxies().iter().map(read).sum::<Result<f64>>()
         };
-        let budget = |proxy: &Tidings, gauge| {
-            proxy.metric(&format!("tidings_budget_{gauge}{{budget=\"replicas\"}}"))
-        };
         Ok(Self {
             at: Instant::now(),
             proxies: Used::by(cluster.proxies())?,
@@ -52,9 +50,8 @@ impl Reading {
             operations: Counts::of(&cluster.database).await?,
             deliveries: sum(&|proxy| proxy.metric("tidings_deliveries_total"))?,
             replicas: sum(&|proxy| proxy.metric("tidings_replicas"))?,
-            replica_bytes: sum(
-                &|proxy| Ok(budget(proxy, "used_ratio")? * budget(proxy, "bytes")?),
-            )?,
+            replica_bytes: sum(&|proxy| charged(proxy, "replicas"))?,
+            entity_bytes: cluster.routers().map(|it| charged(it, "journals")).sum::<Result<_>>()?,
             replica_updates: sum(&|proxy| proxy.metric("tidings_fanout_seconds_count"))?,
         })
     }
@@ -69,6 +66,11 @@ impl Used {
         }
         Ok(used)
     }
+}
+
+fn charged(process: &Tidings, budget: &str) -> Result<f64> {
+    let gauge = |name| process.metric(&format!("tidings_budget_{name}{{budget=\"{budget}\"}}"));
+    Ok(gauge("used_ratio")? * gauge("bytes")?)
 }
 
 /// `empty` is from before any player connected. The other two enclose the play.
@@ -89,7 +91,8 @@ pub fn samples(flags: Flags, empty: &Reading, before: &Reading, after: &Reading)
         ("proxies: memory", "KiB a player", each(before.proxies.kib - empty.proxies.kib)),
         ("proxies: replicas", "a player", each(before.replicas)),
         ("proxies: history", "bytes an update", history),
-        ("routers: memory", "KiB a player", each(after.routers.kib)),
+        ("routers: entities", "KiB a player", each(after.entity_bytes) / 1024.0),
+        ("routers: memory", "MiB in all", after.routers.kib / 1024.0),
         ("API server: memory", "MiB", after.api.kib / 1024.0),
         ("deliveries", "thousands/s", rate(rise(|it| it.deliveries)) / 1e3),
         ("database: reads", "thousands/s", rate(operations.reads) / 1e3),

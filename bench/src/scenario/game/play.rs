@@ -12,8 +12,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use hdrhistogram::Histogram;
 use parking_lot::Mutex;
 use tidings_client::{
-    Client, ClientEvent, ClientOptions, Device, Event, Events, IncrementStatus, RankingRequest,
-    Transport,
+    Client, ClientEvent, ClientOptions, Device, Events, IncrementStatus, RankingRequest, Transport,
 };
 use tokio::{
     sync::oneshot,
@@ -23,16 +22,12 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Flags,
-    world::{BOARD, GAME, SUBSCRIPTIONS, World, text},
+    world::{ACTIVITY, BOARD, GAME, SUBSCRIPTIONS, World},
 };
 use crate::{
-    load::PAYLOAD_BYTES,
     peer::{Cluster, Peer},
     scenario::PATIENCE,
 };
-
-/// The key and the field of a player's presence that their posts write.
-pub const ACTIVITY: &str = "activity";
 
 const JOINING: usize = 32;
 
@@ -148,10 +143,7 @@ impl<'a> Game<'a> {
         let (world, id) = (self.world, &self.world.players[player].id);
         match habit {
             Habit::Post => {
-                let value = text(due, PAYLOAD_BYTES);
-                world.players[player].expected.lock().activity = Some(value.clone());
-                let event = Event::put(format!("player:{id}"), ACTIVITY, ACTIVITY, value);
-                return Ok(world.publisher.post(vec![event]).await?);
+                return Ok(world.publisher.post(vec![world.activity(player, due)]).await?);
             }
             Habit::Chat => {
                 world.note_message(player, client.chat(world.message(player, due)).await?.key);

@@ -12,12 +12,18 @@ use tidings_client::{
 };
 
 use super::{Flags, play::Habit};
-use crate::scenario::{PATIENCE, wallet::new_id};
+use crate::{
+    load::PAYLOAD_BYTES,
+    scenario::{PATIENCE, wallet::new_id},
+};
 
 pub const GAME: &str = "rocket";
 pub const BOARD: &str = "arena";
 pub const COUNTER: &str = "clicks";
 pub const CURRENCY: &str = "gold";
+
+/// The key and the field of a player's presence that their posts write.
+pub const ACTIVITY: &str = "activity";
 
 /// On each side of a player, in a ring. They are friends who play.
 const NEIGHBOURS: usize = 5;
@@ -64,7 +70,7 @@ pub struct Player {
 
 #[derive(Default, Clone)]
 pub struct Expected {
-    pub activity: Option<String>,
+    pub activity: String,
     pub gold: i64,
     pub clicks: u64,
     pub score: i64,
@@ -102,6 +108,14 @@ impl World {
 
     pub fn room(&self, player: usize) -> (String, &Mutex<String>) {
         (format!("clan-{}", player / ROOM_SIZE), &self.last_messages[player / ROOM_SIZE])
+    }
+
+    /// A post to the player's presence.
+    pub fn activity(&self, player: usize, start: u64) -> Event {
+        let Player { id, expected, .. } = &self.players[player];
+        let value = text(start, PAYLOAD_BYTES);
+        expected.lock().activity.clone_from(&value);
+        Event::put(format!("player:{id}"), ACTIVITY, ACTIVITY, value)
     }
 
     /// A message of 60 bytes to the player's room.
@@ -163,6 +177,7 @@ impl World {
                 let put = |field| Event::put(format!("player:{owner}"), "profile", field, new_id());
                 profiles.extend(PROFILE.map(put));
             }
+            profiles.push(self.activity(player, 0));
             clicks.push(Increment { player: id.clone(), ..self.clicks(player) });
         }
         self.backend.import_friendships(Friendships { friendships }).await?;
@@ -224,7 +239,7 @@ impl Player {
 }
 
 /// It begins with a number, and goes on at random so that the database cannot compress it.
-pub fn text(start: u64, bytes: usize) -> String {
+fn text(start: u64, bytes: usize) -> String {
     let mut text = format!("{start} ");
     text.extend((text.len()..bytes).map(|_| fastrand::alphanumeric()));
     text
