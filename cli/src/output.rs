@@ -3,11 +3,14 @@
 use std::{
     borrow::Cow,
     fmt,
-    io::{self, Write},
+    io::{self, BufWriter, Write},
 };
 
 use anyhow::Result;
 use tidings_proto::{Cell, Scope};
+
+/// What a pipe holds.
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// Standard output was closed, as by `head`. That is no fault.
 #[derive(Debug, thiserror::Error)]
@@ -15,7 +18,14 @@ use tidings_proto::{Cell, Scope};
 pub struct ReaderLeft;
 
 pub fn print(line: impl fmt::Display) -> Result<()> {
-    match writeln!(io::stdout(), "{line}") {
+    print_all([line])
+}
+
+/// They share their system calls, and all have been written when it returns.
+pub fn print_all(lines: impl IntoIterator<Item = impl fmt::Display>) -> Result<()> {
+    let mut output = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
+    let written = lines.into_iter().try_for_each(|line| writeln!(output, "{line}"));
+    match written.and_then(|()| output.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Err(ReaderLeft.into()),
         result => Ok(result?),
     }

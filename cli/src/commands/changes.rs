@@ -8,7 +8,7 @@ use tidings_client::{Backend, ChangesPage, ChangesRequest};
 use super::BackendFlags;
 use crate::{
     config::Config,
-    output::{describe, print, print_json, printable},
+    output::{describe, print_all, print_json, printable},
 };
 
 #[derive(clap::Args)]
@@ -83,10 +83,7 @@ fn print_page(page: &ChangesPage, json: bool) -> Result<()> {
     if json {
         return print_json(page);
     }
-    for change in &page.changes {
-        for cell in &change.cells {
-            print(format_args!("{}  {}", printable(&change.topic), describe(cell)))?;
-        }
-    }
-    Ok(())
+    print_all(page.changes.iter().flat_map(|change| {
+        change.cells.iter().map(|cell| format!("{}  {}", printable(&change.topic), describe(cell)))
+    }))
 }

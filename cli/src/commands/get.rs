@@ -9,7 +9,7 @@ use tidings_proto::{Page, ReadRequest};
 use super::BackendFlags;
 use crate::{
     config::Config,
-    output::{describe, print, print_json, printable},
+    output::{describe, print_all, print_json, printable},
 };
 
 #[derive(clap::Args)]
@@ -50,16 +50,24 @@ pub async fn run(get: Get, config: &Config) -> Result<()> {
     let mut gathered = Page::default();
     let mut last_key = None;
     let mut keys_left = request.limit;
-    'pages: loop {
-        let page = backend.read(request.clone()).await?;
-        for cell in page.cells {
+    loop {
+        let Page { mut cells, mut next } = backend.read(request.clone()).await?;
+        for (place, cell) in cells.iter().enumerate() {
             if last_key.as_ref() != Some(&cell.key) {
-                let Some(left) = keys_left.checked_sub(1) else { break 'pages };
+                let Some(left) = keys_left.checked_sub(1) else {
+                    cells.truncate(place);
+                    next = None;
+                    break;
+                };
                 (keys_left, last_key) = (left, Some(cell.key.clone()));
             }
-            if get.backend.json { gathered.cells.push(cell) } else { print(describe(&cell))? }
         }
-        let Some(next) = page.next else { break };
+        if get.backend.json {
+            gathered.cells.extend(cells);
+        } else {
+            print_all(cells.iter().map(describe))?;
+        }
+        let Some(next) = next else { break };
         // One more, as the page may have ended inside a key.
         (request.cursor, request.limit) = (next, keys_left.saturating_add(1));
     }

@@ -16,7 +16,7 @@ use self::audit::Audit;
 use super::BackendFlags;
 use crate::{
     config::Config,
-    output::{ReaderLeft, count, print, print_json, printable},
+    output::{ReaderLeft, count, print, print_all, printable},
 };
 
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ async fn get(backend: &Backend, players: &[String], json: bool) -> Result<()> {
     for player in players {
         let wallet = backend.wallet(player).await?;
         if json {
-            print_for(player, &wallet)?;
+            print(json_for(player, &wallet))?;
             continue;
         }
         print(format!("{}: {}", printable(player), count(wallet.seq, "operation")))?;
@@ -90,12 +90,13 @@ async fn history(backend: &Backend, flags: &History, json: bool) -> Result<()> {
             start_after: flags.start_after.unwrap_or_default(),
             ..WalletHistoryRequest::default()
         };
-        let show = |entry: WalletEntry| match json {
-            true => print_for(player, &entry),
-            false => print(printable(&format!("{player}  {}", describe(&entry)))),
+        let line = |entry: &WalletEntry| match json {
+            true => json_for(player, entry),
+            false => printable(&format!("{player}  {}", describe(entry))).into_owned(),
         };
+        let show = |entries: &[WalletEntry]| print_all(entries.iter().map(line));
         let limit = flags.limit.map_or(u64::MAX, |limit| limit.get().into());
-        if each_entry(backend, request, limit, show).await? == 0 && !json {
+        if each_page(backend, request, limit, show).await? == 0 && !json {
             eprintln!("{} has no operations to show", printable(player));
         }
     }
@@ -109,18 +110,18 @@ async fn verify(backend: &Backend, players: &[String], json: bool) -> Result<()>
         let wallet = backend.wallet(player).await?;
         let request = WalletHistoryRequest { player: player.clone(), ..Default::default() };
         let mut audit = Audit::default();
-        each_entry(backend, request, wallet.seq, |entry| {
-            audit.replay(&entry);
+        each_page(backend, request, wallet.seq, |entries| {
+            entries.iter().for_each(|entry| audit.replay(entry));
             Ok(())
         })
         .await?;
         let difference = audit.finish(&wallet);
         differing += u64::from(difference.is_some());
         let shown = match &difference {
-            _ if json => print_for(
+            _ if json => print(json_for(
                 player,
                 &json!({"ok": difference.is_none(), "seq": wallet.seq.to_string(), "difference": difference}),
-            ),
+            )),
             Some(difference) => print(printable(&format!("{player}: DIFFERS: {difference}"))),
             None => print(printable(&format!("{player}: ok, {}", count(wallet.seq, "operation")))),
         };
@@ -131,19 +132,19 @@ async fn verify(backend: &Backend, players: &[String], json: bool) -> Result<()>
     Ok(())
 }
 
-/// Returns how many it visited.
-async fn each_entry(
+/// Returns how many entries it visited.
+async fn each_page(
     backend: &Backend,
     mut request: WalletHistoryRequest,
     limit: u64,
-    mut visit: impl FnMut(WalletEntry) -> Result<()>,
+    mut visit: impl FnMut(&[WalletEntry]) -> Result<()>,
 ) -> Result<u64> {
     let mut visited = 0;
     while visited < limit {
         request.limit = (limit - visited).try_into().unwrap_or(u32::MAX);
         let page = backend.wallet_history(request.clone()).await?;
         visited += page.entries.len() as u64;
-        page.entries.into_iter().try_for_each(&mut visit)?;
+        visit(&page.entries)?;
         let Some(next) = page.next else { break };
         request.cursor = next;
     }
@@ -167,8 +168,8 @@ fn describe(entry: &WalletEntry) -> String {
 }
 
 /// One line of JSON: the value's own fields, and the player.
-fn print_for(player: &str, value: &impl serde::Serialize) -> Result<()> {
-    let mut line = serde_json::to_value(value)?;
+fn json_for(player: &str, value: &impl serde::Serialize) -> String {
+    let mut line = json!(value);
     line["player"] = player.into();
-    print_json(&line)
+    line.to_string()
 }

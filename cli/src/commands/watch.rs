@@ -14,7 +14,7 @@ use super::{token, url};
 use crate::{
     config::{Config, DEFAULT_LISTEN},
     data_folder::DataFolder,
-    output::{count, describe, print, print_json, printable},
+    output::{count, describe, print, print_all, print_json, printable},
 };
 
 const TOKEN_LIFE: Duration = Duration::from_secs(60 * 60);
@@ -103,7 +103,7 @@ fn show_snapshot(copy: &TopicCopy, json: bool) -> Result<()> {
     let topic = printable(copy.topic());
     let older = if more { ", and older keys" } else { "" };
     print(format_args!("{topic}  ({}{older})", count(cells.len() as u64, "cell")))?;
-    cells.iter().try_for_each(|cell| print(format_args!("{topic}  {}", describe(cell))))
+    print_all(cells.iter().map(|cell| format!("{topic}  {}", describe(cell))))
 }
 
 fn show_update(changes: &Changes, json: bool) -> Result<()> {
@@ -114,9 +114,7 @@ fn show_update(changes: &Changes, json: bool) -> Result<()> {
             &json!({ "update": { "topic": topic, "cells": cells, "slidOut": slid_out } }),
         );
     }
-    cells
-        .iter()
-        .try_for_each(|cell| print(format_args!("{}  {}", printable(topic), describe(cell))))
+    print_all(cells.iter().map(|cell| format!("{}  {}", printable(topic), describe(cell))))
 }
 
 fn show_notice(notice: &str, topic: &str, json: bool) -> Result<()> {
