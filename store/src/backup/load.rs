@@ -30,7 +30,12 @@ pub trait Target: Store + Migration {
 /// Blocks must be loaded one after another.
 pub async fn load(target: &dyn Target, block: Block) -> Result<(), StoreError> {
     let posts = block.posts.into_iter().map(Arc::new);
-    all(posts.map(|post| Patience::run(move || target.write(post.clone())))).await?;
+    if !target.shares_writes() {
+        all(posts.map(|post| Patience::run(move || target.write(post.clone())))).await?;
+    } else if posts.len() > 0 {
+        let posts = Vec::from_iter(posts);
+        Patience::run(|| target.write_together(&posts)).await?;
+    }
     all(block.heads.iter().map(|head| put_head(target, head))).await?;
     if !block.rows.is_empty() {
         let rows = Vec::from_iter(block.rows.into_iter().map(Row::from));
