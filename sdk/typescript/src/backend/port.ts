@@ -1,5 +1,8 @@
 // HTTP requests to the backend port: the key, timeouts, errors and retries.
 
+import http, { type IncomingMessage } from "node:http";
+import https from "node:https";
+import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fromJsonString, type JsonValue } from "@bufbuild/protobuf";
 import { Backoff } from "../core/random.js";
@@ -27,7 +30,7 @@ export class Port {
     apiKey: string,
     private readonly options: BackendOptions,
   ) {
-    // Neither is quoted, as `fetch` would do: each may hold a secret.
+    // Neither is quoted, since each may hold a secret.
     if (!/^https?:\/\/[^@?#]+$/.test(url) || !URL.canParse(url)) {
       throw invalid("url: must look like http://HOST:PORT or https://HOST");
     }
@@ -65,28 +68,33 @@ export class Port {
     const timer = setTimeout(abort, Math.min(this.options.attemptMs + waitMs, LONGEST_TIMER_MS));
     signal?.addEventListener("abort", abort);
     try {
-      const reply = await fetch(this.#base + request.path, {
-        method: request.verb,
-        body: request.body,
-        headers: { authorization: this.#authorization, "content-type": "application/json" },
-        redirect: "manual",
-        signal: stop.signal,
-      });
-      return readReply(reply, await reply.text());
+      const reply = await this.#exchange(request, stop.signal);
+      return readReply(reply, await text(reply));
     } catch (thrown) {
       if (thrown instanceof TidingsError) throw thrown;
-      const cause = thrown instanceof Error ? (thrown.cause ?? thrown) : thrown;
+      const cause: unknown = stop.signal.aborted ? stop.signal.reason : thrown;
       throw unavailable(`cannot reach ${this.#base}: ${messageOf(cause)}`);
     } finally {
       clearTimeout(timer);
       signal?.removeEventListener("abort", abort);
     }
   }
+
+  /** Not by `fetch`, which takes longer for a small call than the server does. */
+  #exchange({ verb, path, body }: HttpRequest, signal: AbortSignal): Promise<IncomingMessage> {
+    const { request } = this.#base.startsWith("https:") ? https : http;
+    const headers = { authorization: this.#authorization, "content-type": "application/json" };
+    return new Promise((resolve, reject) => {
+      request(this.#base + path, { method: verb, headers, signal }, resolve)
+        .on("error", reject)
+        .end(body);
+    });
+  }
 }
 
-function readReply({ ok, status, headers }: Response, text: string): JsonValue {
+function readReply({ statusCode: status = 0, headers }: IncomingMessage, text: string): JsonValue {
   try {
-    if (ok) return JSON.parse(text) as JsonValue;
+    if (status >= 200 && status < 300) return JSON.parse(text) as JsonValue;
     const { error } = fromJsonString(ErrorReplySchema, text, { ignoreUnknownFields: true });
     if (error) throw fromWire(error);
   } catch (thrown) {
@@ -95,6 +103,6 @@ function readReply({ ok, status, headers }: Response, text: string): JsonValue {
   // A load balancer answered, or some other server. The text is left out: it may echo the key.
   const message = `the answer, HTTP ${status}, is not from the backend port`;
   if (status < 500 && status !== 408 && status !== 429) throw invalid(`url: ${message}`);
-  const seconds = Number(headers.get("retry-after"));
+  const seconds = Number(headers["retry-after"]);
   throw new TidingsError("UNAVAILABLE", message, seconds > 0 ? Math.min(seconds, 3600) * 1000 : 0);
 }

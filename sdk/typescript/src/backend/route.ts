@@ -24,7 +24,7 @@ export function toHttp(route: string, fields: JsonObject): HttpRequest {
     const value = rest.get(name);
     rest.delete(name);
     if (typeof value !== "string") throw invalid(`${name}: is missing or empty`);
-    // `fetch` would resolve these, however they were escaped, and so make another call.
+    // A URL would resolve these, however they were escaped, and so make another call.
     if (value === "." || value === "..") throw invalid(`${name}: "${value}" cannot be in a URL`);
     return escape(name, value);
   });
