@@ -35,10 +35,10 @@ namespace Tidings.Tests
             });
             while (!lines.IsCompleted)
             {
-                // A call that is timed waits for no frame of the game.
-                bool hurries = isTimed && CallTime.IsRunning;
-                if (hurries) Thread.Yield();
-                if (lines.TryTake(out string line, hurries ? 0 : 10)) Answer(JsonReader.Parse(line));
+                // A timed call waits for no frame of the game. Only a short one is worth a busy wait.
+                int pause = !isTimed || !CallTime.IsRunning ? 10 : CallTime.ElapsedMilliseconds < 3 ? 0 : 1;
+                if (pause == 0) Thread.Yield();
+                if (lines.TryTake(out string line, pause)) Answer(JsonReader.Parse(line));
                 client?.Update();
             }
             return 0;

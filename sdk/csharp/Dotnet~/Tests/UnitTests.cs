@@ -15,6 +15,13 @@ namespace Tidings.Tests
             Check.Equal("\U0001F3C6/\n", JsonReader.Parse(" [ \"\\ud83c\\udfc6\\/\\n\" ] ").Map(item => item.Text)[0]);
         }
 
+        public static void JsonIsWrittenAsItWasRead()
+        {
+            const string text = "[{'t':'','ts':'a\\\\b','t\\'':[]},{'t':'x','tz':{},'':[[],['\\u0001\\'']]},{'ts':true,'tz':null}]";
+            string json = text.Replace('\'', '"');
+            Check.Equal(json, JsonReader.Parse(json).ToString());
+        }
+
         public static void OnlyWebSocketUrlsAreTaken()
         {
             Check.Equal("wss://a/v1/ws", Socket.Address("wss://a").AbsoluteUri);

@@ -2,7 +2,6 @@ using System;
 using System.Collections;
 using System.Collections.Generic;
 using System.Globalization;
-using System.Linq;
 using System.Text;
 using System.Text.RegularExpressions;
 
@@ -56,33 +55,54 @@ namespace Tidings
 
         IEnumerator IEnumerable.GetEnumerator() => GetEnumerator();
 
-        public override string ToString() => Format(value);
+        public override string ToString() => Append(new StringBuilder(), value).ToString();
 
-        static string Format(object item)
+        static StringBuilder Append(StringBuilder text, object item)
         {
-            if (item == null) return "null";
-            if (item is Json) return item.ToString();
-            if (item is bool) return (bool)item ? "true" : "false";
-            if (item is int) return ((int)item).ToString(CultureInfo.InvariantCulture);
-            if (item is long) return Quote(((long)item).ToString(CultureInfo.InvariantCulture));
-            if (item is string) return Quote((string)item);
-            if (item is Enum) return Quote(Regex.Replace(item.ToString(), "(?<=.)[A-Z]", "_$0").ToUpperInvariant());
-            if (item is TimeSpan) return Quote((((TimeSpan)item).Ticks / (decimal)TimeSpan.TicksPerSecond).ToString(CultureInfo.InvariantCulture) + "s");
-            var fields = item as IDictionary;
-            if (fields == null) return "[" + string.Join(",", ((IEnumerable)item).Cast<object>().Select(Format)) + "]";
-            return "{" + string.Join(",", fields.Keys.Cast<string>().Select(name => Quote(name) + ":" + Format(fields[name]))) + "}";
+            if (item is string) return AppendQuoted(text, (string)item);
+            if (item is Json) return Append(text, ((Json)item).value);
+            if (item is IDictionary) return AppendFields(text, (IDictionary)item);
+            if (item == null) return text.Append("null");
+            if (item is bool) return text.Append((bool)item ? "true" : "false");
+            if (item is int) return text.Append(((int)item).ToString(CultureInfo.InvariantCulture));
+            if (item is long) return AppendQuoted(text, ((long)item).ToString(CultureInfo.InvariantCulture));
+            if (item is Enum) return AppendQuoted(text, Regex.Replace(item.ToString(), "(?<=.)[A-Z]", "_$0").ToUpperInvariant());
+            if (item is TimeSpan) return AppendQuoted(text, (((TimeSpan)item).Ticks / (decimal)TimeSpan.TicksPerSecond).ToString(CultureInfo.InvariantCulture) + "s");
+            return AppendItems(text, (IEnumerable)item);
         }
 
-        static string Quote(string text)
+        static StringBuilder AppendItems(StringBuilder text, IEnumerable items)
         {
-            var quoted = new StringBuilder("\"", text.Length + 2);
-            foreach (char unit in text)
+            int start = text.Append('[').Length;
+            foreach (object item in items)
             {
-                if (unit == '"' || unit == '\\') quoted.Append('\\').Append(unit);
-                else if (unit < ' ') quoted.Append("\\u").Append(((int)unit).ToString("x4", CultureInfo.InvariantCulture));
-                else quoted.Append(unit);
+                if (text.Length > start) text.Append(',');
+                Append(text, item);
             }
-            return quoted.Append('"').ToString();
+            return text.Append(']');
+        }
+
+        static StringBuilder AppendFields(StringBuilder text, IDictionary fields)
+        {
+            int start = text.Append('{').Length;
+            for (IDictionaryEnumerator field = fields.GetEnumerator(); field.MoveNext();)
+            {
+                if (text.Length > start) text.Append(',');
+                Append(AppendQuoted(text, (string)field.Key).Append(':'), field.Value);
+            }
+            return text.Append('}');
+        }
+
+        static StringBuilder AppendQuoted(StringBuilder text, string raw)
+        {
+            text.Append('"');
+            foreach (char unit in raw)
+            {
+                if (unit == '"' || unit == '\\') text.Append('\\').Append(unit);
+                else if (unit < ' ') text.Append("\\u").Append(((int)unit).ToString("x4", CultureInfo.InvariantCulture));
+                else text.Append(unit);
+            }
+            return text.Append('"');
         }
     }
 }
