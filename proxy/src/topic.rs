@@ -259,7 +259,8 @@ impl State {
         let next = next.unwrap_or(now + patience);
         if self.is_refreshing {
             return Plan::Wait(next);
-        } else if self.audience.len() <= 1 {
+        } else if self.audience.len() <= 2 {
+            // No crowd shares it: a player follows and watches their own topics.
             self.feed.drop_small_snapshot();
         }
         self.places.rest_until(next);

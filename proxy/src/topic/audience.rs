@@ -18,7 +18,7 @@ pub(super) struct Audience {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Slot(usize);
+pub(crate) struct Slot(u32);
 
 pub(crate) struct Request {
     /// That of the `subscribe` command. An automatic subscription has none.
@@ -85,7 +85,7 @@ impl Audience {
 
     /// Returns the id of its `subscribe` command if that has not been answered.
     pub fn remove(&mut self, slot: Slot) -> Option<u32> {
-        let subscriber = self.subscribers.remove(slot.0);
+        let subscriber = self.subscribers.remove(slot.0 as usize);
         if !matches!(subscriber.progress, Progress::Watching) {
             METRICS.subscriptions.dec();
         }
@@ -141,7 +141,7 @@ impl Audience {
     }
 
     pub fn catch_up(&mut self, slot: Slot, feed: &mut Feed) {
-        let subscriber = &mut self.subscribers[slot.0];
+        let subscriber = &mut self.subscribers[slot.0 as usize];
         subscriber.is_parked = false;
         subscriber.serve(feed, &self.topic);
     }
@@ -149,7 +149,12 @@ impl Audience {
     /// Most topics have one follower or two, for whom a slab would make room for four.
     fn seat(&mut self, subscriber: Subscriber) -> Slot {
         self.subscribers.reserve_exact((self.len() < 2).into());
-        Slot(self.subscribers.insert(subscriber))
+        Slot(
+            self.subscribers
+                .insert(subscriber)
+                .try_into()
+                .expect("no proxy has so many connections"),
+        )
     }
 }
 
