@@ -3,6 +3,7 @@
 mod balancer;
 mod forwarded;
 mod routes;
+mod socket;
 
 use std::{io, net::IpAddr, sync::Arc};
 
@@ -21,6 +22,7 @@ use tokio::{
 
 pub use self::forwarded::Balancers;
 use self::routes::{Upgrade, Visit};
+pub(crate) use self::socket::ClientSocket;
 use crate::{
     Proxy,
     connection::{Arrival, CLOSE_TIMEOUT},
@@ -106,10 +108,11 @@ impl Proxy {
         mut socket: TcpStream,
         mut from: IpAddr,
         tls: &Tls,
-    ) -> io::Result<(Stream<TcpStream>, IpAddr)> {
+    ) -> io::Result<(Stream<ClientSocket>, IpAddr)> {
         if self.settings.proxy_protocol {
             from = balancer::read_header(&mut socket).await?.unwrap_or(from);
         }
+        let socket = ClientSocket::new(socket, self.settings.io_uring);
         Ok((tls.accept(socket).await?, from))
     }
 

@@ -62,6 +62,8 @@ pub struct Settings {
     pub proxy_protocol: bool,
     /// The HTTP load balancers whose `X-Forwarded-For` is believed.
     pub trusted_balancers: Balancers,
+    /// Whether writes to many clients share a system call, where the kernel allows it.
+    pub io_uring: bool,
     pub web_transport: bool,
     /// Its UDP address, if not that of the client port.
     pub web_transport_listen: Option<String>,
@@ -107,6 +109,7 @@ impl Default for Settings {
             origins: Vec::new(),
             proxy_protocol: false,
             trusted_balancers: Balancers::default(),
+            io_uring: true,
             web_transport: true,
             web_transport_listen: None,
             web_transport_port: None,

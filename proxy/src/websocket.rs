@@ -169,9 +169,8 @@ fn close_frame(error: &Error, is_framing_fault: bool) -> CloseFrame {
 
 #[cfg(test)]
 mod tests {
-    use tokio::net::TcpStream;
-
     use super::*;
+    use crate::listener::ClientSocket;
 
     /// tokio adds 112 bytes to it, and rounds a task up to a multiple of 128.
     #[test]
@@ -179,7 +178,7 @@ mod tests {
         fn bytes<A, B, C, D, F>(_: fn(A, B, C, D) -> F) -> usize {
             size_of::<F>()
         }
-        let bytes = bytes(serve::<tidings_tls::Stream<TcpStream>>);
+        let bytes = bytes(serve::<tidings_tls::Stream<ClientSocket>>);
         assert!(bytes <= 400, "its future has {bytes} bytes");
     }
 }
