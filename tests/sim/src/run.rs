@@ -19,6 +19,9 @@ const FAULT_TIME: Millis = 6000;
 /// dead proxy's presence lease to run out.
 const RECOVERY_TIME: Millis = 20 * LEASE;
 
+/// An audit may send hundreds of unanswered transactions again, one at a time.
+const PROBING_TIME: Millis = 2 * RECOVERY_TIME;
+
 /// How long all must stay settled, so that a late write or read cannot come after the verdict.
 const STEADY_TIME: Millis = 700;
 
@@ -52,7 +55,8 @@ pub fn run(seed: u64, options: Options) -> Report {
 fn settle(world: &World, cluster: &mut Cluster, phase: Phase, steady: Millis) -> bool {
     note!("{phase:?}");
     world.set_phase(phase);
-    let (deadline, mut unsettled_at) = (world.now() + RECOVERY_TIME, world.now());
+    let time = if phase == Phase::Probing { PROBING_TIME } else { RECOVERY_TIME };
+    let (deadline, mut unsettled_at) = (world.now() + time, world.now());
     loop {
         cluster.supervise();
         // Comparing every copy with the store is too dear for every tick.

@@ -43,12 +43,12 @@ fn no_read_after_late_writes_is_caught() {
 
 #[test]
 fn a_handover_that_forgets_a_topic_in_doubt_is_caught() {
-    assert_caught_from(300, Options::default(), Bug::ForgottenDoubt, Check::NoSilentGap);
+    assert_caught_from(150, Options::default(), Bug::ForgottenDoubt, Check::NoSilentGap);
 }
 
 #[test]
 fn a_witness_that_forgets_a_topic_in_doubt_is_caught() {
-    assert_caught(Options::default(), Bug::ForgetfulWitness, Check::NoSilentGap);
+    assert_caught_from(70, Options::default(), Bug::ForgetfulWitness, Check::NoSilentGap);
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_wallet_read_from_memory_alone_is_caught() {
         violation.is_some_and(|(_, why)| why.contains("not linearizable"))
     };
     // About one seed in 150 catches it, so the search starts near one that has.
-    assert!((160..1160).any(is_caught));
+    assert!((30..1030).any(is_caught));
 }
 
 #[test]
