@@ -42,6 +42,9 @@ pub(super) struct Buffer {
     /// The files of the log that are flushed and not yet being removed.
     flushed_files: Vec<PathBuf>,
     removal: Task<()>,
+    /// Kept until no view needs it, since freeing it would hold up the writer.
+    flushed_memtable: Option<Arc<Memtable>>,
+    freeing: Task<()>,
 }
 
 struct Flush {
@@ -82,6 +85,8 @@ impl Buffer {
             flush: None,
             flushed_files: Vec::new(),
             removal: Task::idle(),
+            flushed_memtable: None,
+            freeing: Task::idle(),
         })
     }
 
@@ -118,6 +123,8 @@ impl Buffer {
         if through == self.tables.manifest().flushed {
             return Ok(through);
         }
+        // There is no room for a third.
+        self.flushed_memtable = None;
         let next = Memtable::sized_like(&self.memtable);
         let memtable = mem::replace(&mut self.memtable, next.into());
         let drafts = Space::ALL.map(|space| Draft {
@@ -150,8 +157,14 @@ impl Buffer {
         self.compaction.poll(&mut self.tables, &self.folder)
     }
 
-    /// Removes, in the background, the files that the manifest has dropped and no view needs.
+    /// Removes, in the background, what the manifest has dropped and no view needs.
     pub fn remove_unused(&mut self) -> Result<(), Fault> {
+        if let Some(memtable) = self.flushed_memtable.take() {
+            self.freeing = Task::spawn("tidings-free", move || {
+                drop(memtable);
+                Ok(())
+            })?;
+        }
         if self.removal.is_running() {
             return Ok(());
         }
@@ -159,8 +172,9 @@ impl Buffer {
         let unused = [mem::take(&mut self.flushed_files), self.tables.take_unused()].concat();
         if !unused.is_empty() {
             let disk = self.folder.disk.clone();
-            let remove = move || Ok(unused.iter().try_for_each(|path| disk.remove(path))?);
-            self.removal = Task::spawn("tidings-remove", remove)?;
+            let remove = move |path: &PathBuf| disk.shrink(path).and_then(|()| disk.remove(path));
+            let remove_all = move || Ok(unused.iter().try_for_each(remove)?);
+            self.removal = Task::spawn("tidings-remove", remove_all)?;
         }
         Ok(())
     }
@@ -201,7 +215,7 @@ impl Buffer {
         self.compaction.add_expired_bytes(written.iter().map(|each| each.expired_bytes).sum());
         self.tables.add(written.into_iter().filter_map(|each| each.run), flush.through)?;
         self.flushed_files = log::files_through(&self.folder, flush.through)?;
-        self.flush = None;
+        self.flushed_memtable = self.flush.take().map(|flush| flush.memtable);
         Ok(())
     }
 }

@@ -3,9 +3,15 @@
 use std::{
     fs::{self, File},
     io::{self, ErrorKind},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     path::{Path, PathBuf},
+    thread,
+    time::Duration,
 };
+
+/// What a gradual removal frees at once, and its pause after that.
+const FREED_BYTES: u64 = 4 << 20;
+const FREEING_PAUSE: Duration = Duration::from_millis(1);
 
 /// A file's bytes are durable after [`Disk::sync`], and its name after [`Disk::sync_folder`].
 pub(super) trait Disk: Send + Sync {
@@ -27,6 +33,26 @@ pub(super) trait Disk: Send + Sync {
         self.sync(&file)?;
         self.rename(&draft, path)?;
         self.sync_folder(path.parent().expect("a file is in a folder"))
+    }
+
+    /// Frees most of a file or a folder that is about to be removed, a little at a time. A disk that
+    /// discards what is freed holds up every sync meanwhile.
+    fn shrink(&self, path: &Path) -> io::Result<()> {
+        match fs::symlink_metadata(path) {
+            Ok(found) if found.is_dir() => {
+                let mut names = names_in(path)?.into_iter();
+                names.try_for_each(|name| self.shrink(&path.join(name)))?;
+            }
+            // Under another name, it may be someone's copy of the store.
+            Ok(found) if found.is_file() && found.nlink() == 1 => {
+                for step in (1..found.len().div_ceil(FREED_BYTES)).rev() {
+                    self.truncate(&OpenFile::open(path.into())?, step * FREED_BYTES)?;
+                    thread::sleep(FREEING_PAUSE);
+                }
+            }
+            _ => {}
+        }
+        Ok(())
     }
 }
 
@@ -92,4 +118,26 @@ pub(super) fn numbers_in(folder: &Path) -> io::Result<Vec<u64>> {
     let mut numbers: Vec<u64> = names_in(folder)?.iter().flat_map(|name| name.parse()).collect();
     numbers.sort_unstable();
     Ok(numbers)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn shrinking_spares_a_file_that_has_another_name() {
+        let dir = tempfile::TempDir::new().unwrap();
+        let path = |name: &str| dir.path().join(name);
+        fs::create_dir(path("run")).unwrap();
+        let files = ["run/alone", "linked", "pointed-to"].map(path);
+        for file in &files {
+            File::create(file).unwrap().set_len(3 * FREED_BYTES).unwrap();
+        }
+        fs::hard_link(&files[1], path("run/link")).unwrap();
+        symlink(&files[2], path("run/pointer")).unwrap();
+        SystemDisk.shrink(&path("run")).unwrap();
+        assert_eq!(files.map(|file| file.metadata().unwrap().len() / FREED_BYTES), [1, 3, 3]);
+    }
 }
