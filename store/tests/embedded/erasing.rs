@@ -89,6 +89,10 @@ async fn restarts_do_not_put_it_off() {
         store.has_just_scrubbed(dir.path()) && !files.contain(SECRETS[0])
     })
     .await;
-    store.clock.advance(DAY / 24);
+    // An hour's trial for the first stop, and another for those that came during that trial.
+    for _ in 0..2 {
+        store.clock.advance(DAY / 24);
+        store.topic.post(&[Cell::put("d", "f", "kept", 1)]).await;
+    }
     wait_until_gone(&store, dir.path()).await;
 }
