@@ -29,6 +29,10 @@ const TOPIC_OVERHEAD_BYTES: usize = memory::shared(size_of::<Topic>()) - size_of
 /// A snapshot of a replica this small is quickly made again.
 const SMALL_BYTES: usize = 4 << 10;
 
+/// Updates that weigh much more than their topic are not worth keeping, since a snapshot does the
+/// same for less. A few are kept even so, because they spare a returning client's read.
+const SHORTEST_HISTORY_BYTES: usize = 2 << 10;
+
 /// Versions that clients came with. A crowd that returns together shares a few.
 const PAST_VERSIONS: usize = 16;
 
@@ -140,7 +144,12 @@ impl Feed {
         let update = Frame::shared(update, &self.share.memory);
         let recent = self.recent.fill();
         recent.made = Made::NOTHING;
-        recent.history.push(diff.from, update.clone(), self.history_bytes as usize);
+        let worth_bytes = (2 * self.replica.bytes()).max(SHORTEST_HISTORY_BYTES);
+        recent.history.push(
+            diff.from,
+            update.clone(),
+            worth_bytes.min(self.history_bytes as usize),
+        );
         update
     }
 
@@ -263,6 +272,24 @@ mod tests {
     use tidings_proto::Cell;
 
     use super::*;
+
+    #[test]
+    fn a_small_topic_keeps_few_updates_and_a_large_one_many() {
+        let kept = |keys: u64| {
+            let replica = Replica::new(None, u32::MAX);
+            let mut feed = Feed::new("t".into(), replica, 32 << 10, &Memory::new(1 << 20));
+            feed.begin_read();
+            feed.finish_read(Slice::default(), 0).unwrap();
+            for ts in 1..1000 {
+                let post = vec![Cell::put((ts % keys).to_string(), "f", "v".repeat(100), ts)];
+                let diff = feed.replica.apply(post, 0).unwrap();
+                feed.record(diff.unwrap());
+            }
+            feed.recent.history.bytes()
+        };
+        assert!((1 << 10..=2 << 10).contains(&kept(1)));
+        assert!((31 << 10..=32 << 10).contains(&kept(500)));
+    }
 
     #[test]
     fn a_read_that_the_replica_drops_does_not_answer_an_unknown_version() {
