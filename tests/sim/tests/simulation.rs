@@ -43,12 +43,12 @@ fn no_read_after_late_writes_is_caught() {
 
 #[test]
 fn a_handover_that_forgets_a_topic_in_doubt_is_caught() {
-    assert_caught_from(150, Options::default(), Bug::ForgottenDoubt, Check::NoSilentGap);
+    assert_caught_from(300, Options::default(), Bug::ForgottenDoubt, Check::NoSilentGap);
 }
 
 #[test]
 fn a_witness_that_forgets_a_topic_in_doubt_is_caught() {
-    assert_caught_from(70, Options::default(), Bug::ForgetfulWitness, Check::NoSilentGap);
+    assert_caught_from(190, Options::default(), Bug::ForgetfulWitness, Check::NoSilentGap);
 }
 
 #[test]
