@@ -10,8 +10,11 @@ use std::{
 
 use axum::{
     Json, Router,
-    body::Body,
-    http::{HeaderMap, Method, StatusCode, header::CONTENT_TYPE},
+    body::{Body, HttpBody},
+    http::{
+        HeaderMap, HeaderValue, Method, StatusCode, Version,
+        header::{CONNECTION, CONTENT_TYPE},
+    },
     response::{IntoResponse, Response},
     routing::{get, post, post_service},
 };
@@ -55,6 +58,14 @@ const READ_BYTES: usize = 128 << 10;
 
 /// Sockets that have shown no key take files too. Past this many, the oldest give way.
 const STRANGERS: usize = 1024;
+
+/// These can leave a body unread, which ends an HTTP/1 connection, so the caller must not reuse it.
+const EARLY_REFUSALS: [StatusCode; 4] = [
+    StatusCode::UNAUTHORIZED,
+    StatusCode::FORBIDDEN,
+    StatusCode::NOT_FOUND,
+    StatusCode::METHOD_NOT_ALLOWED,
+];
 
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
@@ -183,8 +194,14 @@ async fn serve_socket(
         .max_send_buf_size(SEND_BYTES)
         .keep_alive_interval(KEEPALIVE);
     serve_http(&server, socket, carrier, stop, |request, exchange| {
-        let responding = routes.respond(connection.clone(), request.map(Body::new));
-        responding.map(|response| exchange.reply(response))
+        let request = request.map(Body::new);
+        let has_inline_body = request.version() < Version::HTTP_2 && !request.is_end_stream();
+        routes.respond(connection.clone(), request).map(move |mut response| {
+            if has_inline_body && EARLY_REFUSALS.contains(&response.status()) {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            exchange.reply(response)
+        })
     })
     .await;
 }

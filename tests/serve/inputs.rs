@@ -6,6 +6,10 @@ use futures_util::SinkExt;
 use serde_json::json;
 use tidings_client::Backend;
 use tidings_proto::{Clock, Code, Event, SystemClock, server_frame::Body};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+};
 
 use crate::{
     calls::{connect, connected, http_get, http_post, open, post, request, stored},
@@ -154,4 +158,18 @@ async fn pem_files_may_be_saved_on_windows() {
     let mut check = server.command();
     check.args(["config", "check", "serve", "--store", "cql://127.0.0.1/game"]);
     run(check.env("TIDINGS_CQL_TLS_CA_FILE", &authority.files()[2]), "").await.output();
+}
+
+#[tokio::test]
+async fn a_refusal_that_leaves_a_body_unread_says_that_the_connection_ends() {
+    let server = Server::start().await;
+    for (path, status) in [("/v1/events", 401), ("/nowhere", 404), ("/healthz", 405)] {
+        let mut socket = TcpStream::connect(&server.api_listen).await.unwrap();
+        let head = format!("POST {path} HTTP/1.1\r\nContent-Length: 100\r\n\r\n");
+        socket.write_all(head.as_bytes()).await.unwrap();
+        let mut reply = String::new();
+        within("the reply ends", socket.read_to_string(&mut reply)).await.unwrap();
+        assert!(reply.starts_with(&format!("HTTP/1.1 {status}")), "{reply}");
+        assert!(reply.contains("connection: close\r\n"), "{reply}");
+    }
 }

@@ -16,7 +16,7 @@ use futures_util::{Stream, StreamExt, stream};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 use prost::Message;
-use tidings_proto::{Code, Error};
+use tidings_proto::Error;
 use tonic::Status;
 
 use super::{Call, Payload};
@@ -75,15 +75,15 @@ impl<Request: Payload, Reply: Payload> OverGrpc<Request, Reply> {
     }
 }
 
-/// gRPC's own code for a message that cannot be read is `INTERNAL`.
+/// gRPC's own code would be `INTERNAL`, which tells a caller to send the same again.
 fn decode<T: Message + Default>(body: &[u8]) -> Result<T, Error> {
     match body.split_first_chunk::<GRPC_PREFIX_BYTES>() {
         Some((&[0, length @ ..], message))
             if u32::from_be_bytes(length) as usize == message.len() =>
         {
-            T::decode(message).map_err(|error| Error::new(Code::Internal, error.to_string()))
+            T::decode(message).map_err(|error| Error::invalid(error.to_string()))
         }
-        _ => Err(Error::new(Code::Internal, "the body is not one whole, uncompressed message")),
+        _ => Err(Error::invalid("the body is not one whole, uncompressed message")),
     }
 }
 
@@ -103,7 +103,7 @@ fn respond(frames: impl Stream<Item = Frame<Bytes>> + Send + 'static) -> Respons
 
 #[cfg(test)]
 mod tests {
-    use tidings_proto::ReadRequest;
+    use tidings_proto::{Code, ReadRequest};
 
     use super::*;
 
@@ -116,7 +116,7 @@ mod tests {
         let cut = (0..whole.len()).map(|length| whole[..length].to_vec());
         let compressed = [&[1], &whole[1..]].concat();
         for body in cut.chain([whole.repeat(2), compressed, vec![0, 0, 0, 0, 1, 0xff]]) {
-            assert_eq!(decode::<ReadRequest>(&body).unwrap_err().code(), Code::Internal);
+            assert_eq!(decode::<ReadRequest>(&body).unwrap_err().code(), Code::InvalidArgument);
         }
     }
 }

@@ -21,7 +21,8 @@ export function digests(cells: Cell[]): bigint[] {
   for (const { key, field, ts, expiresAt = 0n, value = "" } of cells) {
     const hash = hashTexts(new Fnv(), key, field);
     const part = hash.low % parts;
-    sums[part] = (sums[part] ?? 0n) + hashTexts(hash, String(ts), String(expiresAt), value).value ** 2n;
+    sums[part] =
+      (sums[part] ?? 0n) + hashTexts(hash, String(ts), String(expiresAt), value).value ** 2n;
   }
   return [...sums];
 }
@@ -29,7 +30,9 @@ export function digests(cells: Cell[]): bigint[] {
 /** The cells of a copy that the patch does not replace. */
 export function kept(cells: Cell[], { parts, changed }: Patch): Cell[] {
   const replaced = new Set(changed);
-  return cells.filter(({ key, field }) => !replaced.has(hashTexts(new Fnv(), key, field).low % parts));
+  return cells.filter(
+    ({ key, field }) => !replaced.has(hashTexts(new Fnv(), key, field).low % parts),
+  );
 }
 
 function hashTexts(hash: Fnv, ...texts: string[]): Fnv {

@@ -37,7 +37,9 @@ export class Topic {
 
   /** What asks the server for only the changes since the copy. */
   get resumption() {
-    return { topic: this.name, version: this.copy?.version, digests: digests(this.copy?.cells() ?? []) };
+    const request = { topic: this.name, version: this.copy?.version };
+    const parts = digests(this.copy?.cells() ?? []);
+    return parts.length > 0 ? { ...request, digests: parts } : request;
   }
 
   loaded(): Promise<TopicCopy> {
