@@ -109,11 +109,11 @@ async fn soak(backend: Backend, urls: Vec<String>, servers: &mut [&mut Server], 
     let peak = |minutes: std::ops::Range<usize>, index: usize| {
         samples[minutes].iter().map(|sample| sample[index]).max().unwrap()
     };
-    for (index, (name, last)) in
-        [("memory", CALM.end), ("descriptors", CALM.end), ("disk", MINUTES)].into_iter().enumerate()
-    {
-        let (early, late) =
-            (peak(CALM.start..CALM.end - 5, index), peak(CALM.end - 5..last, index));
+    // A merge under way doubles the disk for a moment, so only what lasts counts as its growth.
+    let lasting_disk = samples[MINUTES - 3..].iter().map(|sample| sample[2]).min().unwrap();
+    let late = [peak(CALM.end - 5..CALM.end, 0), peak(CALM.end - 5..CALM.end, 1), lasting_disk];
+    for (index, name) in ["memory", "descriptors", "disk"].into_iter().enumerate() {
+        let (early, late) = (peak(CALM.start..CALM.end - 5, index), late[index]);
         assert!(late <= early + early / 5, "{name} grew from {early} to {late}");
     }
 }
