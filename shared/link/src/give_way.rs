@@ -6,7 +6,7 @@ use std::{future::poll_fn, mem, task::Poll};
 ///
 /// A task that another wakes runs next, and so would take each sender's work by itself. Unlike
 /// `yield_now`, this does not wait for a look at the sockets, which is a system call.
-pub(crate) async fn give_way() {
+pub async fn give_way() {
     let mut has_waited = false;
     poll_fn(|cx| {
         if mem::replace(&mut has_waited, true) {

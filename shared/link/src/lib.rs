@@ -14,6 +14,7 @@ pub mod watch;
 pub mod wire;
 
 pub use encoder::Encoder;
+pub use give_way::give_way;
 pub use link::{Link, LinkId};
 pub use ring::Ring;
 pub use routers::{Connection, Dialer, NEW_GENERATION, Routers, Sink};

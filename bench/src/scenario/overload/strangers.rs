@@ -13,6 +13,10 @@ use super::{
 /// The most that any load opens.
 pub const SOCKETS: usize = 8000;
 
+/// Together they pass 1 GiB. A debug build accepts more too slowly, and the kernel then drops
+/// newcomers from the full backlog.
+const CHECK_HEADS: usize = 5500;
+
 /// Fewer, since each takes the generator a TLS handshake.
 const SESSIONS: usize = 2000;
 
@@ -55,7 +59,7 @@ pub async fn leave_heads_unfinished(flood: &Flood) {
     let hoard = async |socket: usize| {
         flood.leave_request_unfinished(address, &heads[socket % heads.len()]).await
     };
-    flood.keep_trying(SOCKETS, hoard).await;
+    flood.keep_trying(if flood.shrink > 1 { CHECK_HEADS } else { SOCKETS }, hoard).await;
 }
 
 pub async fn leave_sessions_idle(flood: &Flood) {

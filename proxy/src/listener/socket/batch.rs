@@ -5,14 +5,12 @@
 
 use std::{
     cell::{Cell, RefCell},
-    future::poll_fn,
-    mem,
     sync::{Arc, Weak},
-    task::Poll,
     time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
+use tidings_link::give_way;
 
 use super::{Shared, ring};
 
@@ -68,17 +66,8 @@ impl Drop for Batch {
     }
 }
 
-/// A task that wakes itself goes to the back of the queue. `yield_now` would also poll the sockets.
 async fn hold_for_a_round(batch: Arc<Batch>) {
-    let mut has_waited = false;
-    poll_fn(|cx| {
-        if mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        cx.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
+    give_way().await;
     drop(batch);
 }
 
