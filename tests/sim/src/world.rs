@@ -43,6 +43,7 @@ pub(crate) struct World {
     phase: Mutex<Phase>,
     skews: Mutex<BTreeMap<Host, i64>>,
     frozen: Mutex<BTreeSet<Host>>,
+    thawed_at: Mutex<BTreeMap<Host, Millis>>,
     surge_until: AtomicU64,
 }
 
@@ -78,6 +79,7 @@ impl World {
             phase: Mutex::new(Phase::Faults),
             skews: Mutex::default(),
             frozen: Mutex::default(),
+            thawed_at: Mutex::default(),
             surge_until: AtomicU64::new(0),
         })
     }
@@ -124,7 +126,16 @@ impl World {
 
     pub fn set_frozen(&self, host: Host, is_frozen: bool) {
         let mut frozen = self.frozen.lock();
-        _ = if is_frozen { frozen.insert(host) } else { frozen.remove(&host) };
+        if is_frozen {
+            frozen.insert(host);
+        } else if frozen.remove(&host) {
+            self.thawed_at.lock().insert(host, self.now());
+        }
+    }
+
+    /// Zero if it has never been frozen.
+    pub fn thawed_at(&self, host: Host) -> Millis {
+        self.thawed_at.lock().get(&host).copied().unwrap_or(0)
     }
 
     /// Asks the workloads for as many bytes as they can post.

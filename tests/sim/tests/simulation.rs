@@ -43,7 +43,7 @@ fn no_read_after_late_writes_is_caught() {
 
 #[test]
 fn a_handover_that_forgets_a_topic_in_doubt_is_caught() {
-    assert_caught_from(300, Options::default(), Bug::ForgottenDoubt, Check::NoSilentGap);
+    assert_caught_from(300, Options::default(), Bug::ForgottenDoubt, Check::Convergence);
 }
 
 #[test]

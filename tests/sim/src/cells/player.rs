@@ -75,6 +75,8 @@ impl Player {
 
     pub fn watch(&mut self, world: &World, ledger: &Ledger) {
         let (Some(proxy), now) = (self.proxy, world.now()) else { return };
+        // A proxy that has just thawed needs time to notice, also for a player who came since.
+        self.cut_off_at = self.cut_off_at.max(world.thawed_at(proxy));
         let net = world.net.lock();
         // A saturated link loses nothing, but it lags by as much as its queue holds.
         if net.is_saturated(proxy) {
