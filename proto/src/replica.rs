@@ -204,6 +204,11 @@ impl Replica {
         self.version
     }
 
+    /// As frames carry it. Empty until the first read has finished.
+    pub fn version_text(&self) -> String {
+        self.version.map(|version| version.to_string()).unwrap_or_default()
+    }
+
     /// What a subscriber holds, in (key, field) order.
     pub fn cells(&self) -> impl Iterator<Item = Cell> {
         self.chosen_cells(iter::repeat(true))

@@ -1,5 +1,9 @@
 //! Packing and unpacking `resume`, which renews many subscriptions in a few bytes each.
 
+use std::hash::Hasher;
+
+use fnv::FnvHasher;
+
 use crate::{Error, Limits, Resume, Resumed};
 
 /// Of each version. Two that differ pass for the same once in 4,096 times, which the digest shows.
@@ -69,15 +73,15 @@ impl Resumed {
     /// Takes the version of each topic that is resumed, and `None` for each other.
     pub fn new(versions: impl IntoIterator<Item = Option<impl AsRef<str>>>) -> Self {
         // FNV-1a, which every SDK can do in a few lines.
-        let mut resumed = Self { left: Vec::new(), digest: 0xcbf2_9ce4_8422_2325 };
-        let mix = |digest: u64, byte| (digest ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+        let mut digest = FnvHasher::default();
+        let mut left = Vec::new();
         for (version, place) in versions.into_iter().zip(0..) {
             match version {
-                Some(text) => resumed.digest = text.as_ref().bytes().fold(resumed.digest, mix),
-                None => resumed.left.push(place),
+                Some(text) => digest.write(text.as_ref().as_bytes()),
+                None => left.push(place),
             }
         }
-        resumed
+        Self { left, digest: digest.finish() }
     }
 
     /// For each of the copies that were packed, whether it is up to date and subscribed.

@@ -96,7 +96,7 @@ impl Source<'_> {
             topic: self.topic.to_owned(),
             seq: self.seq,
             cells,
-            version: self.replica.version().map(|version| version.to_string()).unwrap_or_default(),
+            version: self.replica.version_text(),
             more: self.replica.more(),
             window_start: self.replica.window_start().map(str::to_owned),
             patch,

@@ -137,7 +137,7 @@ impl Feed {
             topic: self.topic.to_string(),
             seq: self.seq,
             cells: diff.cells,
-            version: self.replica.version().map(|version| version.to_string()).unwrap_or_default(),
+            version: self.replica.version_text(),
             more: self.replica.more(),
             window_start: self.replica.window_start().map(str::to_owned),
         });
